@@ -192,7 +192,10 @@ impl Broker {
                 self.registrations.push(registration);
             }
         }
-        Ok(Packet::success())
+        if self.version() < Version::V5_0_0 {
+            return Ok(Packet::success());
+        }
+        Ok(Packet::success().field("IS_SUPPORT_HEART_BEAT_V2", true).field("IS_SUB_CHANGE", true))
     }
 
     fn unregister(&mut self, frame: &Frame<'_>, from: ConnectionId) -> Result<Packet, Refusal> {
