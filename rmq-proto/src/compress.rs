@@ -99,9 +99,25 @@ impl Compressor {
         })
     }
 
-    /// The compressed form of `body`, or `None` if that is no smaller.
+    /// The format that it writes.
+    pub fn codec(&self) -> Codec {
+        match self.0 {
+            Engine::Zlib(_) => Codec::Zlib,
+            #[cfg(feature = "lz4")]
+            Engine::Lz4 => Codec::Lz4,
+            #[cfg(feature = "zstd")]
+            Engine::Zstd(_) => Codec::Zstd,
+        }
+    }
+
+    /// The compressed form of `body`, which is at least an eighth smaller.
+    ///
+    /// `None` if it would save less, or if samples of the body look like noise, as encrypted and
+    /// already compressed data do. Sampling costs a small part of what compressing does.
     pub fn compress(&mut self, body: &[u8]) -> Option<Vec<u8>> {
-        // A result that does not fit in the room of the original is of no use.
+        if is_noise(body) {
+            return None;
+        }
         let mut out = Vec::with_capacity(body.len());
         match &mut self.0 {
             Engine::Zlib(zlib) => {
@@ -118,13 +134,130 @@ impl Compressor {
             #[cfg(feature = "zstd")]
             Engine::Zstd(zstd) => drop(zstd.compress_to_buffer(body, &mut out).ok()?),
         }
+        if out.len() > body.len() - body.len().div_ceil(8) {
+            return None;
+        }
         out.shrink_to_fit();
-        (out.len() < body.len()).then_some(out)
+        Some(out)
     }
 }
 
 impl fmt::Debug for Compressor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Compressor").finish_non_exhaustive()
+        f.debug_struct("Compressor").field("codec", &self.codec()).finish_non_exhaustive()
+    }
+}
+
+/// How many runs of bytes are counted, and the length of each.
+const SAMPLES: usize = 64;
+const SAMPLE_LEN: usize = 16;
+
+/// Whether `body` lacks both things that a codec gains from. Too short a body is never judged.
+fn is_noise(body: &[u8]) -> bool {
+    body.len() >= SAMPLES * SAMPLE_LEN && !has_common_bytes(body) && !has_repeats(body)
+}
+
+/// Whether some byte values are clearly more common than others.
+fn has_common_bytes(body: &[u8]) -> bool {
+    let mut counts = [0; 256];
+    let mut equal_pairs = 0;
+    for (index, part) in body.chunks_exact(body.len() / SAMPLES).take(SAMPLES).enumerate() {
+        // Each at another offset, so as not to see the same field of every record.
+        let offset = scatter(index as u64) % (part.len() - SAMPLE_LEN + 1);
+        for &byte in &part[offset..][..SAMPLE_LEN] {
+            equal_pairs += counts[usize::from(byte)];
+            counts[usize::from(byte)] += 1;
+        }
+    }
+    // In noise one pair in 256 is equal, give or take 2%. An eighth more is still 7.8 bits a byte.
+    let in_noise = (SAMPLES * SAMPLE_LEN).pow(2) / 2 / 256;
+    equal_pairs > in_noise + in_noise / 8
+}
+
+/// Whether a word occurs twice.
+///
+/// Words are noted every `step` bytes and looked up every `step + 1`. So a repeat at any distance
+/// lines up once in `step * (step + 1)` bytes: four times, if it is an eighth of the body.
+fn has_repeats(body: &[u8]) -> bool {
+    let step = (body.len() / 32).isqrt();
+    let words = |step| {
+        let word = |at| Some((at, u64::from_le_bytes(*body.get(at..)?.first_chunk()?)));
+        (0..).step_by(step).map_while(word)
+    };
+    let mut noted_at = vec![0; (2 * body.len() / step).next_power_of_two()];
+    let mask = noted_at.len() - 1;
+    for (at, word) in words(step) {
+        noted_at[scatter(word) & mask] = at;
+    }
+    words(step + 1).any(|(at, word)| {
+        let other = noted_at[scatter(word) & mask];
+        other != at && body[other..].starts_with(&word.to_le_bytes())
+    })
+}
+
+/// Fibonacci hashing.
+fn scatter(value: u64) -> usize {
+    (value.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+    use super::*;
+
+    const SIZES: [usize; 5] = [1024, 4096, 8191, 8192, 100_000];
+
+    fn noise(seed: usize, len: usize) -> Vec<u8> {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        (0_u64..).flat_map(|at| hasher.hash_one((seed, at)).to_le_bytes()).take(len).collect()
+    }
+
+    #[test]
+    fn noise_is_found_without_compressing() {
+        for (len, seed) in SIZES.into_iter().flat_map(|len| (0..20).map(move |seed| (len, seed))) {
+            assert!(is_noise(&noise(seed, len)), "{len} bytes, seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_repeated_block_is_not_noise_at_any_distance() {
+        let block = noise(0, 8192);
+        for period in 1..=6144 {
+            let body = block[..period].repeat(8192_usize.div_ceil(period));
+            assert!(!is_noise(&body[..8192]), "period {period}");
+        }
+    }
+
+    #[test]
+    fn text_is_seen_anywhere_among_noise() {
+        for (len, sixth) in SIZES.into_iter().flat_map(|len| (0..6).map(move |at| (len, at))) {
+            let mut body = noise(sixth, len);
+            for byte in &mut body[sixth * (len / 6)..][..len / 6] {
+                *byte = b'a' + *byte % 16;
+            }
+            assert!(!is_noise(&body), "{len} bytes, sixth {sixth}");
+        }
+    }
+
+    #[test]
+    fn records_that_start_with_noise_are_not_noise() {
+        let mut body = noise(0, 8192);
+        for record in body.chunks_mut(128) {
+            record[32..].iter_mut().for_each(|byte| *byte %= 64);
+        }
+        assert!(!is_noise(&body));
+    }
+
+    #[test]
+    fn a_result_saves_at_least_an_eighth() {
+        let mut compressor = Compressor::new(Codec::Zlib, 2);
+        for zeros in (0..2048).step_by(32) {
+            let body = [noise(0, 8192 - zeros), vec![0; zeros]].concat();
+            match compressor.compress(&body) {
+                Some(compressed) => assert!(compressed.len() <= 7168, "{zeros} zeros"),
+                None => assert!(zeros < 1200, "{zeros} zeros"),
+            }
+        }
     }
 }

@@ -11,11 +11,12 @@ proptest! {
     #[test]
     fn a_reused_compressor_round_trips(codec in select(CODECS), level in 0..12_u8, piece: Vec<u8>) {
         let mut compressor = Compressor::new(codec, level);
+        prop_assert_eq!(compressor.codec(), codec);
         // A short body may fail to shrink, and that must leave nothing behind for the next.
         for body in [piece.clone(), piece.repeat(200), piece.repeat(2), piece.repeat(1000)] {
             match compressor.compress(&body) {
                 Some(compressed) => {
-                    prop_assert!(compressed.len() < body.len());
+                    prop_assert!(compressed.len() * 8 <= body.len() * 7);
                     prop_assert!(codec.decompress(&compressed)? == body);
                 }
                 None => prop_assert!(body.len() < 200),
