@@ -129,7 +129,8 @@ pub mod types {
     #[cfg(feature = "tls")]
     pub use crate::driver::tls::Tls;
     pub use crate::error::{
-        Attempt, Error, Failure, InvalidMessage, RequestError, SendError, Stored, Waiting,
+        Attempt, Error, Failure, InvalidMessage, MessageType, RequestError, SendError, Stored,
+        Waiting,
     };
     pub use crate::inbound::{HalfMessage, ReplyAddress};
     pub use crate::intercept::{Interceptor, SendReport, SendStyle, TransactionReport, Veto};

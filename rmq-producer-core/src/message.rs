@@ -107,7 +107,8 @@ impl Message {
         message
     }
 
-    /// Sets the one tag that consumers can filter on.
+    /// Sets the one tag that consumers can filter on. It may not hold `||`, nor start or end with a
+    /// space or a control character, since no subscription could match it.
     #[inline]
     pub fn tag(mut self, tag: impl AsRef<str>) -> Self {
         self.set_tag(tag);
@@ -250,7 +251,11 @@ impl Message {
     /// [`tag`](Self::tag), in place.
     #[inline]
     pub fn set_tag(&mut self, tag: impl AsRef<str>) {
-        self.put(TAGS, tag.as_ref());
+        let tag = tag.as_ref();
+        self.put(TAGS, tag);
+        if !properties::is_subscribable(tag) {
+            self.fail(InvalidMessage::UnmatchableTag { tag: tag.into() });
+        }
     }
 
     /// [`property`](Self::property), in place.

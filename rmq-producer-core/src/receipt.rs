@@ -53,7 +53,7 @@ pub struct Receipt {
 pub(crate) struct Ack {
     topic: SmolStr,
     queue: Queue,
-    first_offset: u64,
+    first_offset: Option<u64>,
     offset_ids: Box<str>,
     count: usize,
     region: SmolStr,
@@ -87,6 +87,10 @@ impl Ack {
 }
 
 impl Receipt {
+    /// The [`queue_offset`](Self::queue_offset) of a message that was stored while its static
+    /// topic's queue was moving between brokers. Java shows it as -1.
+    pub const UNKNOWN_OFFSET: u64 = u64::MAX;
+
     /// The message's id, which consumers see too. Every copy that retries made shares it.
     pub fn id(&self) -> MessageId {
         self.id
@@ -109,9 +113,10 @@ impl Receipt {
     }
 
     /// Its position in that queue. For a delayed or half message this is a position in one of the
-    /// broker's internal queues, where it waits.
+    /// broker's internal queues, where it waits. It is [`UNKNOWN_OFFSET`](Self::UNKNOWN_OFFSET)
+    /// when the broker gives none.
     pub fn queue_offset(&self) -> u64 {
-        self.ack.first_offset + self.index as u64
+        self.ack.first_offset.map_or(Self::UNKNOWN_OFFSET, |first| first + self.index as u64)
     }
 
     /// The transaction id, which only 5.x brokers give.
@@ -149,8 +154,11 @@ impl fmt::Debug for Receipt {
 
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (topic, queue, offset) = (self.topic(), self.queue(), self.queue_offset());
-        write!(f, "{} in {topic}, {queue}, offset {offset}", self.id)
+        write!(f, "{} in {}, {}", self.id, self.topic(), self.queue())?;
+        match self.queue_offset() {
+            Self::UNKNOWN_OFFSET => Ok(()),
+            offset => write!(f, ", offset {offset}"),
+        }
     }
 }
 
@@ -178,5 +186,30 @@ impl Deref for Receipts {
     #[inline]
     fn deref(&self) -> &[Receipt] {
         &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_message_of_a_request_with_no_offset_has_none() {
+        let response = SendResponse {
+            offset_ids: "AA,BB",
+            queue_id: 3,
+            queue_offset: None,
+            transaction_id: None,
+            region: "",
+            trace_on: false,
+            recall_handle: None,
+        };
+        let ack = Arc::new(Ack::new("orders".into(), Queue::new("a", 3), 2, &response));
+        let id = MessageId::new([0; 10], 0, 0);
+        for index in 0..2 {
+            let receipt = Receipt { id, index, ack: ack.clone() };
+            assert_eq!(receipt.queue_offset(), Receipt::UNKNOWN_OFFSET);
+            assert_eq!(receipt.to_string(), format!("{id} in orders, queue 3 of broker a"));
+        }
     }
 }

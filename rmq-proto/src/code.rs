@@ -43,7 +43,8 @@ impl ResponseCode {
     pub const UNSUPPORTED: Self = Self(3);
     /// Stored, but not flushed to disk in time.
     pub const FLUSH_DISK_TIMEOUT: Self = Self(10);
-    /// Stored, but there is no replica to copy it to.
+    /// For a send: stored, but there is no replica to copy it to. For an end or a recall: refused,
+    /// since the broker is not the master.
     pub const SLAVE_NOT_AVAILABLE: Self = Self(11);
     /// Stored, but not copied to a replica in time.
     pub const FLUSH_SLAVE_TIMEOUT: Self = Self(12);
@@ -63,8 +64,12 @@ impl ResponseCode {
     pub const INVALID_PARAMETER: Self = Self(29);
     /// A static topic's queue has moved to another broker.
     pub const NOT_LEADER_FOR_QUEUE: Self = Self(501);
+    /// Too late for an end or a recall, or the recall handle is wrong.
+    pub const ILLEGAL_OPERATION: Self = Self(604);
     /// The server is stopping and did not look at the request.
     pub const GO_AWAY: Self = Self(1500);
+    /// The broker holds as many lite topics as it may.
+    pub const LMQ_QUOTA_EXCEEDED: Self = Self(2017);
 }
 
 impl fmt::Display for ResponseCode {

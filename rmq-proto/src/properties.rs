@@ -40,6 +40,14 @@ pub const TTL: &str = "TTL";
 pub const MSG_TYPE: &str = "MSG_TYPE";
 /// The cluster that stored the message.
 pub const CLUSTER: &str = "CLUSTER";
+/// The message group.
+pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+/// The priority, by which the broker chooses the queue.
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+/// The lite topic.
+pub const LITE_TOPIC: &str = "__LITE_TOPIC";
+/// How many seconds pass before a half message is first checked.
+pub const CHECK_AFTER: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 
 /// Every name and value in `encoded`. Like Java, this skips pairs that lack either.
 pub fn pairs(encoded: &str) -> impl DoubleEndedIterator<Item = (&str, &str)> {
@@ -65,6 +73,15 @@ pub fn pair<'a>(name: &'a str, value: &'a str) -> [&'a str; 4] {
 pub fn has_separator(text: &str) -> bool {
     // No early exit, so that the loop is vectorized.
     text.bytes().fold(false, |found, byte| found | matches!(byte, 1 | 2))
+}
+
+/// Whether a subscription can name `tag`. Java's `FilterAPI` splits its expression at `||`, and
+/// trims each piece of every character up to the space.
+#[inline]
+pub fn is_subscribable(tag: &str) -> bool {
+    let tag = tag.as_bytes();
+    let is_trimmed = |end: Option<&u8>| end.is_some_and(|byte| *byte <= b' ');
+    !(is_trimmed(tag.first()) || is_trimmed(tag.last()) || tag.windows(2).any(|two| two == b"||"))
 }
 
 /// Whether clients or brokers give `name` a meaning of their own (Java's `MessageConst`).

@@ -208,7 +208,7 @@ impl Payload for EndTransaction<'_> {
             fields.text("transactionId", transaction_id);
         }
         fields.number("commitLogOffset", self.position.commit_log_offset);
-        fields.number("tranStateTableOffset", self.position.queue_offset);
+        fields.number("tranStateTableOffset", self.position.queue_offset.cast_signed());
         fields.number("commitOrRollback", self.state.code());
         fields.boolean("fromTransactionCheck", self.from_check);
     }

@@ -8,10 +8,11 @@ use crate::frame::Fields;
 pub struct SendResponse<'a> {
     /// One offset id for each message, all of one length, separated by commas.
     pub offset_ids: &'a str,
-    /// The queue that holds them.
+    /// The queue that holds them, which for a message with a priority is the broker's choice.
     pub queue_id: u32,
-    /// The position of the first message; the others follow it.
-    pub queue_offset: u64,
+    /// The position of the first message; the others follow it. A static topic's queue that is
+    /// being moved has none to give.
+    pub queue_offset: Option<u64>,
     /// The id that a 5.x broker gives a transaction.
     pub transaction_id: Option<&'a str>,
     /// The broker's region.
@@ -34,9 +35,7 @@ impl<'a> SendResponse<'a> {
         Ok(Self {
             offset_ids,
             queue_id: fields.parse("queueId")?,
-            queue_offset: queue_offset
-                .try_into()
-                .map_err(|error| DecodeError::invalid("queueOffset", error))?,
+            queue_offset: queue_offset.try_into().ok(),
             transaction_id: fields.get("transactionId"),
             region: fields
                 .get("MSG_REGION")

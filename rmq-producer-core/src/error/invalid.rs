@@ -1,3 +1,5 @@
+use std::fmt;
+
 use rmq_proto::name::NameError;
 
 /// Something in a message that a broker would refuse, change or ignore.
@@ -52,6 +54,22 @@ pub enum InvalidMessage {
         /// The key.
         key: String,
     },
+    /// No subscription can name the tag: consumers split their list of tags at `||`, and trim each.
+    #[error(
+        "no subscription can match tag {tag:?}; a message has one tag, with no `||` in it and no space or control character at either end"
+    )]
+    UnmatchableTag {
+        /// The tag.
+        tag: String,
+    },
+    /// The 5.x proxy refused the message, since its topic is declared for another type.
+    #[error("{}", Mismatch(*.topic, *.message))]
+    WrongType {
+        /// The topic's type, or `None` if it has none or the proxy could not learn it.
+        topic: Option<MessageType>,
+        /// The message's type.
+        message: MessageType,
+    },
     /// The delay level is not one that brokers have.
     #[error("delay level {0} is not between 1 and 18")]
     DelayLevel(u8),
@@ -78,4 +96,88 @@ pub enum InvalidMessage {
     /// The members of a batch differ in something that they must share.
     #[error("the messages of a batch must share one {0}")]
     MixedBatch(&'static str),
+}
+
+/// The kinds of message that RocketMQ 5 tells apart. A topic's `message.type` attribute says
+/// which one the proxy lets in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MessageType {
+    /// None of the others.
+    Normal,
+    /// It has a message group.
+    Fifo,
+    /// It has a delay or a delivery time.
+    Delay,
+    /// It is a transaction's half message.
+    Transaction,
+    /// It has a priority.
+    Priority,
+    /// It has a lite topic.
+    Lite,
+}
+
+impl MessageType {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        [Self::Normal, Self::Fifo, Self::Delay, Self::Transaction, Self::Priority, Self::Lite]
+            .into_iter()
+            .find(|it| it.name() == name)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "NORMAL",
+            Self::Fifo => "FIFO",
+            Self::Delay => "DELAY",
+            Self::Transaction => "TRANSACTION",
+            Self::Priority => "PRIORITY",
+            Self::Lite => "LITE",
+        }
+    }
+
+    /// What makes a message of this type.
+    fn mark(self) -> Option<&'static str> {
+        match self {
+            Self::Normal => None,
+            Self::Fifo => Some("`message_group`"),
+            Self::Delay => Some("delay"),
+            Self::Transaction => Some("transaction"),
+            Self::Priority => Some("`priority`"),
+            Self::Lite => Some("`lite_topic`"),
+        }
+    }
+}
+
+/// RocketMQ's own name for it, such as `FIFO`.
+impl fmt::Display for MessageType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A topic's type, and a message's.
+struct Mismatch(Option<MessageType>, MessageType);
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(topic, message) = *self;
+        let Some(topic) = topic else {
+            return write!(
+                f,
+                "the proxy knows no type for the topic: create it with the attribute \
+                 `+message.type={message}`"
+            );
+        };
+        write!(f, "the topic takes only {topic} messages, and this one is {message}: ")?;
+        match (topic, topic.mark(), message.mark()) {
+            (MessageType::Normal, ..) if message == MessageType::Fifo => {
+                f.write_str("use `ordering_key` in place of `message_group`")?
+            }
+            (MessageType::Transaction, _, None) => f.write_str("send it in a transaction")?,
+            (_, Some(needed), None) => write!(f, "give it a {needed}")?,
+            (_, Some(needed), Some(had)) => write!(f, "replace its {had} by a {needed}")?,
+            (_, None, had) => write!(f, "send it with no {}", had.unwrap_or("options"))?,
+        }
+        write!(f, ", or use a topic whose `message.type` is {message}")
+    }
 }

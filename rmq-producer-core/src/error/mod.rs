@@ -9,7 +9,7 @@ use std::{fmt, io};
 
 pub use attempt::{Attempt, Failure};
 pub(crate) use attempt::{Listed, cut_remark};
-pub use invalid::InvalidMessage;
+pub use invalid::{InvalidMessage, MessageType};
 use rmq_proto::DecodeError;
 pub(crate) use send::Details;
 pub use send::{RequestError, SendError, Stored};

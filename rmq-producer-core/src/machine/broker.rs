@@ -7,9 +7,9 @@ use rmq_proto::route::Master;
 use rmq_proto::{Address, RequestCode, Version};
 use smol_str::SmolStr;
 
+use super::policy::verdict::{Cause, Operation, Verdict};
 use super::requests::Purpose;
 use super::send::Sending;
-use super::verdict::Verdict;
 use super::window::Window;
 use super::{BrokerId, ConnectionId, Core};
 use crate::{Attempt, BrokerStats, Failure, Health};
@@ -186,7 +186,7 @@ impl<T> Core<T> {
         if broker.short_connections == 1 {
             tracing::warn!(target: "rmq", broker = %broker.name, error = %attempt, "no connection to broker");
         }
-        if Verdict::of(&attempt.failure) != Verdict::Unsent {
+        if Verdict::of(Operation::Send, &attempt.failure).cause != Cause::Unsent {
             broker.is_unresponsive = true;
             return;
         }

@@ -8,8 +8,8 @@ use rmq_proto::route::{Route, RouteSource};
 use rmq_proto::{Address, RequestCode, ResponseCode};
 
 use super::lane::LaneKey;
+use super::policy::verdict::{Cause, Operation, Verdict};
 use super::requests::{Ending, Purpose};
-use super::verdict::Verdict;
 use super::{Core, TopicId};
 use crate::{Attempt, Error, Failure};
 
@@ -136,9 +136,10 @@ impl<T> Core<T> {
                 },
             },
         };
-        if Verdict::of(&attempt.failure) == Verdict::Denied {
-            self.name_server_answered(Err(attempt.clone().into()));
-            return self.conclude(id, Some(attempt.into()));
+        let verdict = Verdict::of(Operation::Lookup, &attempt.failure);
+        if verdict.cause == Cause::Denied {
+            self.name_server_answered(Err(verdict.error(attempt.clone())));
+            return self.conclude(id, Some(verdict.error(attempt)));
         }
         // A name server that is warming up says 1. A broker, asked by mistake, says 3.
         let is_answer = matches!(

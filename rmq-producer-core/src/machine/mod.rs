@@ -2,7 +2,7 @@
 //!
 //! [`Core`] owns all state, and each module here adds one concern to it. A message passes through
 //! them in this order: [`intake`] and [`admission`] accept it, it waits in a [`lane`], [`dispatch`]
-//! chooses its queue, [`send`] writes it to a [`connection`], [`verdict`] reads the response, and
+//! chooses its queue, [`send`] writes it to a [`connection`], [`policy`] reads the response, and
 //! [`outcome`] retries it or has [`settle`] end it.
 
 mod admission;
@@ -22,6 +22,7 @@ mod lookup;
 mod name_servers;
 mod ordering;
 mod outcome;
+mod policy;
 mod reply;
 mod requests;
 mod send;
@@ -29,7 +30,6 @@ mod settle;
 mod topic;
 mod trace;
 mod transaction;
-mod verdict;
 mod window;
 
 use std::collections::VecDeque;

@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 
 use super::intake::{Pending, Place, Sender};
 use super::lane::LaneKey;
+use super::policy::verdict::{Cause, Operation, Verdict};
 use super::requests::Ending;
 use super::send::{Destination, Sending, SendingState};
-use super::verdict::Verdict;
 use super::{BrokerId, Core, LaneId, MessageKey};
 use crate::prepare::Class;
 use crate::receipt::Ack;
@@ -39,12 +39,12 @@ impl<T> Core<T> {
             Ending::Failure { attempt, response } => (attempt, response),
         };
         attempt.queue_id = Some(sending.destination.queue_id);
-        let verdict = Verdict::of(&attempt.failure);
-        if verdict == Verdict::Busy {
+        let verdict = Verdict::of(storing(sending.count), &attempt.failure);
+        if matches!(verdict.cause, Cause::Busy | Cause::NotMaster) {
             self.brokers[broker].window.on_busy(sent_at, self.clock.now);
         }
         if let Some(ack) = frame
-            .filter(|_| verdict == Verdict::NotDurable)
+            .filter(|_| verdict.cause == Cause::NotDurable)
             .and_then(|frame| self.read_ack(&sending, frame).ok())
         {
             self.note_receipts(&sending, &ack);
@@ -52,7 +52,7 @@ impl<T> Core<T> {
         if sending.state == SendingState::Abandoned {
             return;
         }
-        if verdict == Verdict::Illegal && sending.messages.len() > 1 {
+        if verdict.cause == Cause::Illegal && sending.messages.len() > 1 {
             return self.split(&sending);
         }
         self.attempt_failed(sending.lane, broker, &sending.messages, &attempt);
@@ -66,7 +66,8 @@ impl<T> Core<T> {
         messages: &[MessageKey],
         attempt: &Attempt,
     ) {
-        let verdict = Verdict::of(&attempt.failure);
+        let entries = |key: &MessageKey| self.messages.get(*key).map_or(1, |it| it.ids.len());
+        let verdict = Verdict::of(storing(messages.iter().map(entries).sum()), &attempt.failure);
         let topic = self.lanes[lane].topic;
         tracing::debug!(target: "rmq", topic = %self.topics[topic].name, messages = messages.len(), error = %attempt, "attempt failed");
         if verdict.blames_broker() {
@@ -82,9 +83,9 @@ impl<T> Core<T> {
             pending.place = Place::Moving;
             let history = pending.history.get_or_insert_default();
             history.attempts.push(attempt.clone());
-            history.stored = history.stored.max(verdict.stored());
+            history.stored = history.stored.max(verdict.stored);
             if !self.may_retry(lane, key, verdict) {
-                self.fail(key, attempt.clone().into());
+                self.fail(key, verdict.error(attempt.clone()));
             } else if let Some(cause) = self.paused_cause(key) {
                 self.fail(key, cause);
             } else {
@@ -112,10 +113,9 @@ impl<T> Core<T> {
             response.offset_ids.parse::<OffsetId>()?;
         }
         let topic = self.topics[self.lanes[sending.lane].topic].bare_name.clone();
-        // For a delayed or half message the response names an internal queue.
         let queue = Queue {
             broker: self.brokers[sending.destination.broker].name.clone(),
-            id: sending.destination.queue_id,
+            id: response.queue_id,
         };
         Ok(Arc::new(Ack::new(topic, queue, sending.count, &response)))
     }
@@ -161,15 +161,15 @@ impl<T> Core<T> {
     fn may_retry(&self, lane: LaneId, key: MessageKey, verdict: Verdict) -> bool {
         let pending = &self.messages[key];
         let is_worth_it = match pending.prepared.style {
-            SendStyle::Oneway => verdict == Verdict::Unsent,
+            SendStyle::Oneway => verdict.cause == Cause::Unsent,
             // Two stored halves would both be committed.
-            SendStyle::Transaction => verdict.may_heal() && verdict.stored() == Stored::No,
-            _ if verdict == Verdict::NotDurable => {
+            SendStyle::Transaction => verdict.is_retryable() && verdict.stored == Stored::No,
+            _ if verdict.cause == Cause::NotDurable => {
                 self.settings.retry_not_durable && self.has_untried_broker(lane, pending.attempts())
             }
             _ => {
                 let code = pending.attempts().last().and_then(Attempt::code);
-                verdict.may_heal()
+                verdict.is_retryable()
                     || code.is_some_and(|code| self.settings.retry_codes.contains(&code))
             }
         };
@@ -181,7 +181,7 @@ impl<T> Core<T> {
     fn schedule_retry(&mut self, lane: LaneId, key: MessageKey, verdict: Verdict) {
         let pending = &self.messages[key];
         let at_once =
-            verdict == Verdict::GoAway || self.has_untried_broker(lane, pending.attempts());
+            verdict.cause == Cause::GoAway || self.has_untried_broker(lane, pending.attempts());
         let first_pause = (pending.prepared.timeout / 30).min(FIRST_PAUSE);
         let pause = first_pause * if pending.attempts().len() == 1 { 1 } else { 8 };
         let pause = pause.min(pending.deadline.saturating_duration_since(self.clock.now) / 2);
@@ -209,6 +209,10 @@ impl<T> Core<T> {
     pub(super) fn attempt_at(&self, to: Destination, failure: Failure) -> Attempt {
         Attempt { queue_id: Some(to.queue_id), ..self.connections[to.connection].attempt(failure) }
     }
+}
+
+fn storing(entries: usize) -> Operation {
+    if entries > 1 { Operation::Batch } else { Operation::Send }
 }
 
 /// A merged message is entry `index` of its request; a batch is its request's only submission.

@@ -8,6 +8,7 @@ use rmq_proto::frame::{Frame, Head, Payload};
 use rmq_proto::{Address, RequestCode, ResponseCode};
 
 use super::connection::lost;
+use super::policy::verdict::{Operation, Verdict};
 use super::send::{Sending, SendingState};
 use super::{Answer, BrokerId, Call, ConnectionId, Core, TopicId};
 use crate::{Attempt, Failure};
@@ -235,9 +236,13 @@ impl<T> Core<T> {
             Purpose::EndTransaction { id, call } => {
                 self.transaction_ended(&id, call, request.connection, ending.into_result())
             }
-            Purpose::Recall(call) => {
-                self.answer(call, ending.into_result().map(|()| Answer::Done).map_err(Into::into))
-            }
+            Purpose::Recall(call) => self.answer(
+                call,
+                ending
+                    .into_result()
+                    .map(|()| Answer::Done)
+                    .map_err(|it| Verdict::of(Operation::Recall, &it.failure).error(it)),
+            ),
         }
     }
 

@@ -15,6 +15,7 @@ use smol_str::SmolStr;
 
 use super::calls::Want;
 use super::intake::Pending;
+use super::policy::verdict::{Operation, Verdict};
 use super::requests::Purpose;
 use super::{Answer, BrokerId, Call, ConnectionId, Core, Event, TopicId};
 use crate::error::cut_remark;
@@ -191,7 +192,12 @@ impl<T> Core<T> {
                 tracing::warn!(target: "rmq", id, %error, "transaction end failed; left to the check-back")
             }
         }
-        self.answer(call, result.map(|()| Answer::Done).map_err(Into::into));
+        self.answer(
+            call,
+            result
+                .map(|()| Answer::Done)
+                .map_err(|it| Verdict::of(Operation::End, &it.failure).error(it)),
+        );
     }
 
     fn roll_back_quietly(&mut self, id: &str) {

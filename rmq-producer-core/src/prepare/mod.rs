@@ -246,6 +246,11 @@ fn conflict(message: &Message, style: SendStyle) -> Option<(&'static str, &'stat
     if options.reconsume.is_some() && !is_retry(message) {
         return Some(("a reconsume count", "a topic that is not a `%RETRY%` topic"));
     }
+    // The broker chooses the queue by the priority, whatever the request names.
+    let has_priority = message.steers_server && message.get_property(names::PRIORITY).is_some();
+    if has_priority && options.placement != Placement::Any {
+        return Some(("a priority", if is_ordered { "an ordering key" } else { "a chosen queue" }));
+    }
     if is_delayed && (is_ordered || is_reply) {
         return Some(("a delay", if is_ordered { "an ordering key" } else { "a reply" }));
     }

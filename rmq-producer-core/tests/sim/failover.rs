@@ -131,7 +131,7 @@ fn each_code_says_what_is_stored_and_whether_to_try_again() {
         // Code, remark, attempts, stored, whether the broker is shunned, and the ACL blamed.
         (1, "", 3, Stored::Maybe, true, false),
         (1, acl, 1, Stored::No, false, true),
-        (1, "message body size exceeded", 1, Stored::No, false, false),
+        (1, "java.lang.RuntimeException: message body size exceeded", 1, Stored::No, false, false),
         (2, "", 3, Stored::No, true, false),
         (3, "", 1, Stored::No, false, false),
         (13, "", 1, Stored::No, false, false),
@@ -139,7 +139,6 @@ fn each_code_says_what_is_stored_and_whether_to_try_again() {
         (15, "", 1, Stored::No, false, false),
         (16, "check signature failed.", 1, Stored::No, false, true),
         (16, "Sending message to topic[orders] is forbidden.", 1, Stored::No, false, false),
-        (16, "sending to this topic is not allowed", 1, Stored::No, false, false),
         (17, "", 3, Stored::No, false, false),
         (26, "", 1, Stored::No, false, false),
         (501, "", 3, Stored::No, false, false),

@@ -170,14 +170,14 @@ fn debug_shows_no_secret_and_no_body() {
 
 #[test]
 fn a_send_response_needs_one_id_for_each_message() {
-    let read = |ids, offset, count| -> Result<u64, DecodeError> {
+    let read = |ids, offset, count| -> Result<Option<u64>, DecodeError> {
         let fields = &[("msgId", ids), ("queueId", "0"), ("queueOffset", offset)];
         decode(&encode(encoder(Format::Binary), &Raw { fields, body: &[] }), |frame| {
             SendResponse::decode(&frame.fields, count).map(|response| response.queue_offset)
         })?
     };
-    assert_eq!(read("AA,BB,CC", "7", 3), Ok(7));
-    assert!(read("AA", "-1", 1).is_err());
+    assert_eq!(read("AA,BB,CC", "7", 3), Ok(Some(7)));
+    assert_eq!(read("AA", "-1", 1), Ok(None));
     for (ids, count) in [("", 1), ("AA", 2), ("AA,BB", 1), ("AA,BBBBB", 3), ("AAA,B,C", 2)] {
         assert!(read(ids, "7", count).is_err(), "{ids}");
     }

@@ -298,7 +298,7 @@ fn receipts_are_read() {
         |java, frame| {
             let count = if java.step == "batch" { 3 } else { 1 };
             let response = SendResponse::decode(&frame.fields, count).unwrap();
-            assert_eq!(response.queue_offset.to_string(), java.fields["queueOffset"]);
+            assert_eq!(response.queue_offset.unwrap().to_string(), java.fields["queueOffset"]);
             assert_eq!((response.region, response.trace_on), ("DefaultRegion", true));
             for id in response.offset_ids.split(',') {
                 assert!(id.parse::<OffsetId>().unwrap().broker.ip().is_loopback());

@@ -69,7 +69,8 @@ fn assert_code(cause: Error, code: ResponseCode) {
 fn a_fifo_topic_needs_the_sharding_key(case: &Case) {
     let producer = start(case, "FIFO");
     let message = || Message::new(&case.topic, "body").ordering_key("key");
-    assert_code(refusal(producer.send(message())), ResponseCode::MESSAGE_ILLEGAL);
+    let cause = refusal(producer.send(message()));
+    assert!(cause.to_string().contains("give it a `message_group`"), "{cause}");
     let outcomes = producer.pump(vec![message().property("__SHARDINGKEY", "key"); 30], usize::MAX);
     let ids = outcomes.into_iter().map(|outcome| outcome.unwrap().id().to_string());
     assert_eq!(Vec::from_iter(case.read().into_iter().map(|copy| copy.id)), Vec::from_iter(ids));
@@ -97,7 +98,8 @@ fn transactions_and_check_backs(case: &Case) {
 
 fn a_topic_of_another_type_refuses(case: &Case) {
     let producer = start(case, "NORMAL");
-    assert_code(refusal(producer.send(by_level(case.message(0)))), ResponseCode::MESSAGE_ILLEGAL);
+    let cause = refusal(producer.send(by_level(case.message(0))));
+    assert!(cause.to_string().contains("send it with no delay"), "{cause}");
     case.assert_holds(&[]);
 }
 

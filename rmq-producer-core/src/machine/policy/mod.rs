@@ -1,0 +1,3 @@
+//! Decisions that need no state.
+
+pub(crate) mod verdict;
