@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use async_io::{Async, Timer};
-use futures_io::{AsyncRead, AsyncWrite};
+use futures_io::AsyncRead;
 use rmq_producer_core::driver;
 
 /// How an executor runs things: all that differs between the runtimes built on async-io.
@@ -72,6 +72,13 @@ impl driver::Socket for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        loop {
+            match driver::send_vectored(&self.stream, slices) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    ready!(self.stream.poll_writable(cx))?;
+                }
+                result => return Poll::Ready(result),
+            }
+        }
     }
 }

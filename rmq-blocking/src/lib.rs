@@ -16,6 +16,7 @@
 //! lone caller hands nothing off. One background thread covers what nobody waits for. Any thread
 //! may call, one inside an async runtime too; it is blocked meanwhile.
 
+mod fork;
 mod producer;
 mod reactor;
 mod transaction;

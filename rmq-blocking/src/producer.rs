@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use rmq_producer_core::driver;
 
+use crate::fork::{ProcessLocal, or_refuse};
 use crate::reactor::Reactor;
 use crate::{
     Config, Credentials, Error, Message, MessageId, Queue, RecallHandle, Receipt, RequestError,
-    SendError, Stats,
+    SendError, Stats, Stored,
 };
 
 /// A RocketMQ producer for any number of threads.
@@ -17,8 +18,15 @@ use crate::{
 /// merge. Dropping the last clone waits for what was accepted, for at most one timeout, since
 /// `main` may be about to return, and then for callbacks to return. [`close`](Self::close) does
 /// that and tells how it went.
+///
+/// # After a fork
+///
+/// A producer belongs to the process that made it, so a child must make its own. On an inherited
+/// one every call that can fail does so with [`Error::Forked`], the others do nothing and report
+/// nothing, and dropping it leaves the parent's connections alone. The same goes for its
+/// deliveries and transactions.
 #[derive(Debug, Clone)]
-pub struct Producer(Arc<Handle>);
+pub struct Producer(Arc<ProcessLocal<Handle>>);
 
 #[derive(Debug)]
 struct Handle(driver::Producer<Reactor>);
@@ -26,10 +34,7 @@ struct Handle(driver::Producer<Reactor>);
 /// A message that has been accepted. Dropping it does not recall the message.
 #[derive(Debug)]
 #[must_use = "a message that is accepted can still fail; wait for this to find out"]
-pub struct Delivery {
-    inner: driver::Delivery,
-    reactor: Reactor,
-}
+pub struct Delivery(ProcessLocal<(driver::Delivery, Reactor)>);
 
 impl Producer {
     /// Makes a producer. Fails on bad settings, or when no name server answers within the timeout.
@@ -46,20 +51,21 @@ impl Producer {
 
     /// Sends a message and waits for the broker's receipt. Its deadline starts now.
     pub fn send(&self, message: Message) -> Result<Receipt, SendError> {
-        self.wait(self.inner().send(message))
+        let Handle(inner) = or_refuse!(self.0, [message]);
+        inner.runtime().block_on(inner.send(message))
     }
 
     /// Waits only for room, and returns a [`Delivery`] to wait on for the receipt. The deadline
     /// starts when the message is accepted, so a slow broker slows the caller and expires nothing.
     pub fn enqueue(&self, message: Message) -> Result<Delivery, SendError> {
-        self.reactor()
-            .block_if_pending(self.inner().enqueue(message))
-            .map(|inner| self.delivery(inner))
+        let Handle(inner) = or_refuse!(self.0, [message]);
+        inner.runtime().block_if_pending(inner.enqueue(message)).map(|inner| self.delivery(inner))
     }
 
     /// [`enqueue`](Self::enqueue), but fails with [`Error::Full`] rather than wait.
     pub fn try_enqueue(&self, message: Message) -> Result<Delivery, SendError> {
-        self.inner().try_enqueue(message).map(|inner| self.delivery(inner))
+        let Handle(inner) = or_refuse!(self.0, [message]);
+        inner.try_enqueue(message).map(|inner| self.delivery(inner))
     }
 
     /// [`enqueue`](Self::enqueue), with a callback for the outcome. It is called exactly once if
@@ -72,13 +78,15 @@ impl Producer {
         message: Message,
         callback: impl FnOnce(Result<Receipt, SendError>) + Send + 'static,
     ) -> Result<MessageId, SendError> {
-        self.reactor().block_if_pending(self.inner().enqueue_with(message, callback))
+        let Handle(inner) = or_refuse!(self.0, [message]);
+        inner.runtime().block_if_pending(inner.enqueue_with(message, callback))
     }
 
     /// Sends a message and asks for no response. `Ok` means only that the whole frame was written:
     /// a busy broker may drop it unnoticed. It is never merged, nor retried once written.
     pub fn send_oneway(&self, message: Message) -> Result<(), SendError> {
-        self.wait(self.inner().send_oneway(message))
+        let Handle(inner) = or_refuse!(self.0, [message]);
+        inner.runtime().block_on(inner.send_oneway(message))
     }
 
     /// Sends messages of one topic as one request, to lie side by side in one queue. They succeed
@@ -87,29 +95,31 @@ impl Producer {
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Receipt>, SendError> {
-        self.wait(self.inner().send_batch(messages))
+        let Handle(inner) = or_refuse!(self.0, messages);
+        inner.runtime().block_on(inner.send_batch(messages))
     }
 
     /// Sends a message and waits for a consumer to answer it. One timeout covers both, so most
     /// requests want a longer [one of their own](Message::timeout). Needs brokers from 4.6.
     pub fn request(&self, message: Message) -> Result<Message, RequestError> {
-        self.wait(self.inner().request(message))
+        let Handle(inner) = or_refuse!(self.0, [message]);
+        inner.runtime().block_on(inner.request(message))
     }
 
     /// Withdraws a timer message before it is delivered, by the [handle](Receipt::recall_handle)
     /// from its receipt. Needs a broker from 5.3.2 with `recallMessageEnable`.
     pub fn recall(&self, handle: &RecallHandle) -> Result<(), Error> {
-        self.wait(self.inner().recall(handle))
+        self.wait(self.inner()?.recall(handle))
     }
 
     /// The writable queues of `topic`, in the order that Java lists them. Never empty.
     pub fn queues(&self, topic: &str) -> Result<Vec<Queue>, Error> {
-        self.wait(self.inner().queues(topic))
+        self.wait(self.inner()?.queues(topic))
     }
 
     /// Checks that a name server answers, as [`connect`](Self::connect) does.
     pub fn probe(&self) -> Result<(), Error> {
-        self.wait(self.inner().probe())
+        self.wait(self.inner()?.probe())
     }
 
     /// Waits until every message accepted so far has its outcome, and its callback has run.
@@ -117,7 +127,7 @@ impl Producer {
     /// `Ok` does not say that they succeeded: each outcome goes to its own delivery or callback.
     /// This fails only if the producer has closed.
     pub fn flush(&self) -> Result<(), Error> {
-        self.wait(self.inner().flush())
+        self.wait(self.inner()?.flush())
     }
 
     /// Stops accepting messages on every clone, waits for the outcomes of those accepted, and ends
@@ -127,58 +137,60 @@ impl Producer {
     /// It waits for callbacks to return, however long they take. It does not wait for a
     /// transaction's local step: its commit then fails, and the transaction is left to a checker.
     pub fn close(&self) -> Result<(), Error> {
-        self.reactor().stop_after(self.inner().close())
+        self.reactor().stop_after(self.inner()?.close())
     }
 
     /// [`close`](Self::close), but what is still open after `limit` fails with [`Error::Closed`].
     pub fn close_within(&self, limit: Duration) -> Result<(), Error> {
-        self.reactor().stop_after(self.inner().close_within(limit))
+        self.reactor().stop_after(self.inner()?.close_within(limit))
     }
 
     /// Lets an ordering key be used again after one of its enqueued messages failed. Returns
     /// whether it was paused.
     pub fn resume(&self, ordering_key: &str) -> bool {
-        self.inner().resume(ordering_key)
+        self.inner().is_ok_and(|inner| inner.resume(ordering_key))
     }
 
     /// The ordering keys that wait to be [resumed](Self::resume), sorted.
     pub fn paused_keys(&self) -> Vec<String> {
-        self.inner().paused_keys()
+        self.inner().map(driver::Producer::paused_keys).unwrap_or_default()
     }
 
     /// Signs every request from now on with `credentials`.
     pub fn set_credentials(&self, credentials: Credentials) {
-        self.inner().set_credentials(credentials);
+        if let Ok(inner) = self.inner() {
+            inner.set_credentials(credentials);
+        }
     }
 
     /// A snapshot of the counters and of each broker's health.
     pub fn stats(&self) -> Stats {
-        self.inner().stats()
+        self.inner().map(driver::Producer::stats).unwrap_or_default()
     }
 
     /// The timeout of a message that has none of its own.
     pub fn timeout(&self) -> Duration {
-        self.inner().timeout()
+        self.0.peek().0.timeout()
     }
 
     pub(crate) fn new(inner: driver::Producer<Reactor>) -> Self {
-        Self(Arc::new(Handle(inner)))
+        Self(Arc::new(ProcessLocal::new(Handle(inner))))
     }
 
     pub(crate) fn wait<F: Future>(&self, future: F) -> F::Output {
         self.reactor().block_on(future)
     }
 
-    fn inner(&self) -> &driver::Producer<Reactor> {
-        &self.0.0
+    fn inner(&self) -> Result<&driver::Producer<Reactor>, Error> {
+        Ok(&self.0.get()?.0)
     }
 
     fn reactor(&self) -> &Reactor {
-        self.inner().runtime()
+        self.0.peek().0.runtime()
     }
 
     fn delivery(&self, inner: driver::Delivery) -> Delivery {
-        Delivery { inner, reactor: self.reactor().clone() }
+        Delivery(self.0.sibling((inner, self.reactor().clone())))
     }
 }
 
@@ -196,16 +208,22 @@ impl Drop for Handle {
 impl Delivery {
     /// The message's id.
     pub fn id(&self) -> MessageId {
-        self.inner.id()
+        self.0.peek().0.id()
     }
 
     /// Whether the outcome is there, so that [`wait`](Self::wait) would not wait.
     pub fn is_settled(&self) -> bool {
-        self.inner.is_settled()
+        self.0.get().map_or(true, |(inner, _)| inner.is_settled())
     }
 
     /// Waits for the broker's receipt, or for the error. One of them comes by the deadline.
     pub fn wait(self) -> Result<Receipt, SendError> {
-        self.reactor.block_if_pending(self.inner)
+        let id = self.id();
+        // The parent is still sending it.
+        let (inner, reactor) = self
+            .0
+            .into_inner()
+            .map_err(|forked| SendError::new(forked.into(), Stored::Maybe, Vec::new(), vec![id]))?;
+        reactor.block_if_pending(inner)
     }
 }

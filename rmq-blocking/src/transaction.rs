@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rmq_producer_core::driver;
 
+use crate::fork::{ProcessLocal, or_refuse};
 use crate::reactor::Reactor;
 use crate::{
     Config, Error, HalfMessage, Message, MessageId, Producer, Receipt, SendError,
@@ -21,7 +22,7 @@ const MAX_CHECKER_THREADS: usize = 512;
 /// the group about a transaction, so every process in the group needs the same checker.
 #[derive(Debug, Clone)]
 pub struct TransactionProducer {
-    inner: driver::TransactionProducer<Reactor>,
+    inner: ProcessLocal<driver::TransactionProducer<Reactor>>,
     producer: Producer,
 }
 
@@ -31,7 +32,7 @@ pub struct TransactionProducer {
 #[derive(Debug)]
 #[must_use = "a transaction that is dropped is neither committed nor rolled back"]
 pub struct Transaction {
-    inner: driver::Transaction<Reactor>,
+    inner: ProcessLocal<driver::Transaction<Reactor>>,
     producer: Producer,
 }
 
@@ -79,7 +80,7 @@ impl TransactionProducer {
             )
         })?;
         let producer = Producer::new((*inner).clone());
-        Ok(Self { inner, producer })
+        Ok(Self { inner: ProcessLocal::new(inner), producer })
     }
 
     /// Stores the half message. Run the local step only if this returns `Ok`, and have the step
@@ -88,8 +89,8 @@ impl TransactionProducer {
     /// After an error the message is never delivered, provided that the checker rolls back what it
     /// has no record of.
     pub fn begin(&self, message: Message) -> Result<Transaction, SendError> {
-        let inner = self.producer.wait(self.inner.begin(message))?;
-        Ok(Transaction { inner, producer: self.producer.clone() })
+        let inner = self.producer.wait(or_refuse!(self.inner, [message]).begin(message))?;
+        Ok(Transaction { inner: self.inner.sibling(inner), producer: self.producer.clone() })
     }
 
     /// [`begin`](Self::begin), then `local_step` with the transaction's id, then
@@ -117,23 +118,23 @@ impl Deref for TransactionProducer {
 impl Transaction {
     /// The id that the checker will be given: that of the message.
     pub fn id(&self) -> &str {
-        self.inner.id()
+        self.inner.peek().id()
     }
 
     /// The half message's receipt.
     pub fn receipt(&self) -> &Receipt {
-        self.inner.receipt()
+        self.inner.peek().receipt()
     }
 
     /// Tells the broker to deliver the message. `Ok` means that the broker has stored it for
     /// consumers. After an error the broker asks the checker, so do not undo the local step.
     pub fn commit(self) -> Result<(), Error> {
-        self.producer.wait(self.inner.commit())
+        self.producer.wait(self.inner.into_inner()?.commit())
     }
 
     /// Tells the broker to drop the message. After an error the broker asks the checker.
     pub fn rollback(self) -> Result<(), Error> {
-        self.producer.wait(self.inner.rollback())
+        self.producer.wait(self.inner.into_inner()?.rollback())
     }
 
     /// Ends the transaction as a local step's result says. An error means `Unknown`, since the
@@ -142,6 +143,10 @@ impl Transaction {
         self,
         step: Result<(TransactionState, V), E>,
     ) -> TransactionOutcome<V, E> {
-        self.producer.wait(self.inner.finish(step))
+        let receipt = self.receipt().clone();
+        match self.inner.into_inner() {
+            Ok(inner) => self.producer.wait(inner.finish(step)),
+            Err(forked) => TransactionOutcome::new(receipt, step, Err(forked.into())),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -174,10 +174,7 @@ impl driver::Socket for Socket {
         self.poll_io(
             cx,
             |readiness| &mut readiness.writable,
-            |stream| match slices {
-                [only] => stream.write(only),
-                _ => stream.write_vectored(slices),
-            },
+            |stream| stream.try_io(|| driver::send_vectored(stream, slices)),
         )
     }
 }

@@ -24,6 +24,8 @@ mod producer;
 mod runtime;
 mod shared;
 mod task;
+#[cfg(any(unix, windows))]
+mod tcp;
 #[cfg(feature = "tls")]
 pub(crate) mod tls;
 mod transaction;
@@ -34,6 +36,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use delivery::Delivery;
 pub use producer::Producer;
 pub use runtime::{Runtime, Socket, offload};
+#[cfg(any(unix, windows))]
+pub use tcp::send_vectored;
 pub use transaction::{Transaction, TransactionOutcome, TransactionProducer};
 
 use crate::{Config, ConfigError};

@@ -46,6 +46,18 @@ pub struct TransactionOutcome<V, E> {
     pub end: Result<(), Error>,
 }
 
+impl<V, E> TransactionOutcome<V, E> {
+    /// The outcome of a local step that returned `step`, after which the broker's answer was `end`.
+    pub fn new(
+        receipt: Receipt,
+        step: Result<(TransactionState, V), E>,
+        end: Result<(), Error>,
+    ) -> Self {
+        let state = step.as_ref().map_or(TransactionState::Unknown, |(state, _)| *state);
+        Self { receipt, state, step: step.map(|(_, value)| value), end }
+    }
+}
+
 impl<R: Runtime> TransactionProducer<R> {
     /// Makes a producer on the current runtime that answers check-backs with `checker`.
     ///
@@ -193,7 +205,7 @@ impl<R: Runtime> Transaction<R> {
             Err(error) => (TransactionState::Unknown, format!("the local step failed: {error}")),
         };
         let end = self.open.end(state, &remark).await;
-        TransactionOutcome { receipt: self.receipt, state, step: step.map(|(_, value)| value), end }
+        TransactionOutcome::new(self.receipt, step, end)
     }
 }
 

@@ -44,6 +44,9 @@ pub enum Error {
     /// The producer was closed, or its runtime was dropped.
     #[error("the producer is closed")]
     Closed,
+    /// The blocking producer was made before a `fork`, and this is the child process.
+    #[error("the producer belongs to the parent process; make a new one after a fork")]
+    Forked,
     /// An earlier enqueued message with this ordering key failed.
     #[error("ordering key {key:?} is paused, since an earlier message failed; resume it to go on")]
     KeyPaused {

@@ -42,6 +42,14 @@ pub(crate) struct Details {
 }
 
 impl SendError {
+    /// An error with no attempts and no receipts. `ids` is empty for messages that were never
+    /// accepted.
+    pub fn new(cause: Error, stored: Stored, messages: Vec<Message>, ids: Vec<MessageId>) -> Self {
+        let mut error = Self::unsent(cause, messages);
+        (error.0.stored, error.0.ids) = (stored, ids);
+        error
+    }
+
     /// The error of messages that were never accepted.
     pub(crate) fn unsent(cause: impl Into<Error>, messages: Vec<Message>) -> Self {
         Self(Box::new(Details {
@@ -94,7 +102,8 @@ impl SendError {
         &self.0.messages
     }
 
-    /// Hands back the message, or the first of a batch. `None` only for an empty batch.
+    /// Hands back the message, or the first of a batch. `None` only for an empty batch, and for a
+    /// delivery that was inherited through a fork.
     pub fn into_message(self) -> Option<Message> {
         self.0.messages.into_iter().next()
     }

@@ -3,6 +3,8 @@
 mod access;
 mod cancellation;
 mod capacity;
+#[cfg(target_os = "linux")]
+mod child;
 mod closing;
 mod compression;
 mod executors;
@@ -14,6 +16,8 @@ mod merging;
 mod naming;
 mod ordering;
 mod outcomes;
+#[cfg(target_os = "linux")]
+mod process;
 mod recorders;
 mod routes;
 mod sending;

@@ -1,0 +1,29 @@
+//! Writing to a socket of the operating system.
+
+use std::ffi::c_int;
+use std::io::{self, IoSlice};
+#[cfg(unix)]
+use std::os::fd::AsFd as AsSocket;
+#[cfg(windows)]
+use std::os::windows::io::AsSocket;
+
+use socket2::SockRef;
+
+#[cfg(all(unix, not(target_vendor = "apple")))]
+const FLAGS: c_int = libc::MSG_NOSIGNAL;
+#[cfg(any(windows, target_vendor = "apple"))]
+const FLAGS: c_int = 0;
+
+/// Writes from the start of `slices` in one system call, for a [`Socket`](super::Socket).
+///
+/// Unlike `write_vectored` it raises no `SIGPIPE` when the peer has hung up, which would kill a
+/// program whose `main` is not Rust's. On Apple's systems that takes `SO_NOSIGPIPE`, which `std`,
+/// mio and async-io set on every socket that they open.
+#[inline]
+pub fn send_vectored(socket: &impl AsSocket, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    let socket = SockRef::from(socket);
+    match slices {
+        [only] => socket.send_with_flags(only, FLAGS),
+        _ => socket.send_vectored_with_flags(slices, FLAGS),
+    }
+}
