@@ -17,6 +17,11 @@ use crate::intercept::UserCode;
 
 #[cfg(feature = "driver")]
 pub(crate) type AddressRewrite = dyn Fn(&str, &crate::Address) -> crate::Address + Send + Sync;
+#[cfg(feature = "driver")]
+pub(crate) type Dialer = dyn Fn(&crate::Address) -> Dialing + Send + Sync;
+#[cfg(feature = "driver")]
+type Dialing =
+    std::pin::Pin<Box<dyn Future<Output = std::io::Result<Box<dyn crate::driver::Socket>>> + Send>>;
 
 /// A producer's settings. They are checked when the producer is made.
 ///
@@ -90,6 +95,9 @@ pub struct Config {
     #[cfg(feature = "driver")]
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) rewrite_address: Option<UserCode<AddressRewrite>>,
+    #[cfg(feature = "driver")]
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(crate) dialer: Option<UserCode<Dialer>>,
 }
 
 /// Where trace records go.
@@ -155,6 +163,8 @@ impl Config {
             interceptors: Vec::new(),
             #[cfg(feature = "driver")]
             rewrite_address: None,
+            #[cfg(feature = "driver")]
+            dialer: None,
         }
     }
 
@@ -358,5 +368,20 @@ impl Config {
         rewrite: impl Fn(&str, &crate::Address) -> crate::Address + Send + Sync + 'static,
     ) -> Self {
         Self { rewrite_address: Some(UserCode(Arc::new(rewrite))), ..self }
+    }
+
+    /// Opens connections to name servers and brokers with `dial`, in place of DNS and TCP: for a
+    /// tunnel, or for servers in memory.
+    ///
+    /// It gets the [rewritten](Self::rewrite_address) address, and TLS runs over what it gives.
+    /// Like a runtime's own sockets, `dial`, its future and its socket run on the producer's task,
+    /// and must neither block nor panic.
+    #[cfg(feature = "driver")]
+    pub fn dialer<F>(self, dial: impl Fn(&crate::Address) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = std::io::Result<Box<dyn crate::driver::Socket>>> + Send + 'static,
+    {
+        let dial = move |address: &crate::Address| Box::pin(dial(address)) as Dialing;
+        Self { dialer: Some(UserCode(Arc::new(dial))), ..self }
     }
 }

@@ -1,14 +1,15 @@
 //! From an address to an open stream: rewriting, resolving, TCP and TLS.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::ToSocketAddrs;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use rmq_proto::Address;
 
 use super::runtime::before;
 use super::{Runtime, Socket, offload};
-use crate::config::AddressRewrite;
+use crate::config::{AddressRewrite, Dialer};
 use crate::intercept::UserCode;
 use crate::{Config, ConfigError};
 
@@ -18,6 +19,7 @@ const PATIENCE: Duration = Duration::from_millis(750);
 #[derive(Clone)]
 pub(super) struct Connector {
     rewrite: Option<UserCode<AddressRewrite>>,
+    dialer: Option<UserCode<Dialer>>,
     #[cfg(feature = "tls")]
     tls: Option<super::tls::Connector>,
 }
@@ -31,6 +33,7 @@ impl Connector {
         }
         Ok(Self {
             rewrite: config.rewrite_address.clone(),
+            dialer: config.dialer.clone(),
             #[cfg(feature = "tls")]
             tls: config.tls.as_ref().map(crate::Tls::connector).transpose()?,
         })
@@ -63,12 +66,33 @@ impl Connector {
     }
 
     async fn open(&self, runtime: &impl Runtime, address: &Address) -> io::Result<Box<dyn Socket>> {
-        let socket = connect_tcp(runtime, address).await?;
+        let socket = match &self.dialer {
+            Some(UserCode(dial)) => dial(address).await?,
+            None => Box::new(connect_tcp(runtime, address).await?),
+        };
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
             return Ok(Box::new(tls.handshake(socket, address).await?));
         }
-        Ok(Box::new(socket))
+        Ok(socket)
+    }
+}
+
+impl Socket for Box<dyn Socket> {
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        (**self).poll_read(cx, buffer)
+    }
+
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        (**self).poll_write(cx, slices)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        (**self).poll_flush(cx)
     }
 }
 

@@ -114,9 +114,10 @@ impl<R: Runtime> Task<R> {
 
     /// Returns the core's next timeout.
     fn take_events(&mut self, now: Instant, waker: Option<&Waker>) -> Option<Instant> {
-        let wall = SystemTime::now();
+        // Paired with the system's own instant, the wall clock follows a runtime on virtual time.
+        let (instant, wall) = (Instant::now(), SystemTime::now());
         let mut state = self.shared.lock();
-        state.core.set_wall_clock(now, wall);
+        state.core.set_wall_clock(instant, wall);
         if self.shared.take_abandoned() {
             state.core.close(now, Some(now + self.shared.preparer.0.timeout));
         }
