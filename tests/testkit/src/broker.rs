@@ -3,13 +3,12 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 
-use crate::Server;
 use crate::model::{self, Content, Half, Listing, Message, Registration, Scheduled, Settings};
-use crate::state::wall_clock;
+use crate::{Reply, RequestCode, Server};
 
 /// A running broker. It dereferences to its [`Server`], for scripts and the log.
 ///
-/// It does nothing by the clock: a test says when to
+/// On sockets it does nothing by the clock: a test says when to
 /// [check transactions](Self::check_transactions) and when to
 /// [deliver scheduled messages](Self::deliver_scheduled).
 #[derive(Debug, Clone)]
@@ -60,13 +59,20 @@ impl Broker {
         self.update(|broker| broker.advertised = address.to_string());
     }
 
+    /// Refuses every send as [busy](Reply::busy), until its [script is cleared](Server::clear_script).
+    pub fn overload(&self) {
+        for code in [RequestCode::SEND, RequestCode::SEND_BATCH] {
+            self.always(code, Reply::busy());
+        }
+    }
+
     /// Closes its port and moves to a new one, with its messages. Routes follow.
     ///
     /// # Panics
     ///
     /// If no port can be opened.
     pub fn relocate(&self) -> SocketAddr {
-        let address = self.listener.relocate().expect("a loopback port is free");
+        let address = self.port.relocate().expect("a loopback port is free");
         self.update(|broker| broker.set_address(address));
         address
     }
@@ -103,7 +109,7 @@ impl Broker {
     /// Stores each open half message again, and asks a registered producer of its group about
     /// it. Gives the number of check-backs sent.
     pub fn check_transactions(&self) -> usize {
-        self.update(|broker| broker.check_transactions(wall_clock()))
+        self.update_now(|broker, now| broker.check_transactions(now))
     }
 
     /// The delayed and timer messages that consumers cannot read yet.
@@ -119,14 +125,22 @@ impl Broker {
     /// Answers a request message as a responder would. False when the requester has no
     /// registered connection to this broker.
     pub fn reply_to(&self, request: &Content, body: impl Into<Bytes>) -> bool {
-        self.update(|broker| broker.reply_to(request, body.into(), wall_clock()))
+        self.update_now(|broker, now| broker.reply_to(request, body.into(), now))
     }
 
     fn read<R>(&self, read: impl FnOnce(&model::Broker) -> R) -> R {
+        if self.state.read(|state| state.clock.drives_brokers()) {
+            // What has fallen due is delivered first.
+            return self.update(|broker| read(broker));
+        }
         self.state.read(|state| read(&state.brokers[self.index]))
     }
 
     fn update<R>(&self, change: impl FnOnce(&mut model::Broker) -> R) -> R {
+        self.update_now(|broker, _| change(broker))
+    }
+
+    fn update_now<R>(&self, change: impl FnOnce(&mut model::Broker, u64) -> R) -> R {
         self.state.update(|state| state.with_broker(self.index, change))
     }
 }

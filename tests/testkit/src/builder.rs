@@ -106,6 +106,6 @@ impl Builder {
 
     /// Starts the servers, or says why a port could not be opened, as on a host without IPv6.
     pub fn try_start(self) -> io::Result<Cluster> {
-        Cluster::launch(self)
+        Cluster::launch(self, Default::default())
     }
 }

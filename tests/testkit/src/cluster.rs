@@ -1,6 +1,8 @@
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 use std::{fmt, io, panic, thread};
 
+use crate::clock::Clock;
 use crate::model::{self, Message};
 use crate::net::{Monitor, lock};
 use crate::state::{ServerId, State};
@@ -9,7 +11,7 @@ use crate::{Broker, Builder, NameServer, Server};
 /// Name servers and brokers on loopback ports. Dropping it stops every thread and socket.
 pub struct Cluster {
     plan: Builder,
-    state: Arc<Monitor<State>>,
+    pub(crate) state: Arc<Monitor<State>>,
     name_servers: Vec<NameServer>,
     brokers: Mutex<Vec<Broker>>,
 }
@@ -29,9 +31,10 @@ impl Cluster {
         Builder::default()
     }
 
-    pub(crate) fn launch(plan: Builder) -> io::Result<Self> {
+    pub(crate) fn launch(plan: Builder, clock: Clock) -> io::Result<Self> {
         let model = model::NameServer { dialect: plan.settings.dialect, ..Default::default() };
-        let state = State { name_servers: vec![model; plan.name_servers], ..State::default() };
+        let state =
+            State { clock, name_servers: vec![model; plan.name_servers], ..State::default() };
         let state = Arc::new(Monitor::new(state));
         let mut cluster = Self { plan, state, name_servers: Vec::new(), brokers: Mutex::default() };
         for index in 0..cluster.plan.name_servers {
@@ -48,6 +51,11 @@ impl Cluster {
     pub fn name_servers(&self) -> String {
         let addresses = self.name_servers.iter().map(|server| server.address().to_string());
         addresses.collect::<Vec<_>>().join(";")
+    }
+
+    /// The brokers' date and time. In memory, it moves with the runtime's clock.
+    pub fn now(&self) -> SystemTime {
+        self.state.read(|state| state.clock.wall())
     }
 
     /// One name server, counted from 0.

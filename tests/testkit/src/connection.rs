@@ -1,4 +1,4 @@
-//! One connection to a name server or broker: a thread that reads, and one that writes.
+//! One connection to a name server or broker. On a socket, one thread reads and one writes.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rmq_proto::DecodeError;
 use rmq_proto::frame::{Decoder, Frame};
 
 use crate::model::ConnectionId;
@@ -20,54 +21,53 @@ pub(crate) struct Connection<'a> {
     pub(crate) state: &'a Monitor<State>,
     pub(crate) server: ServerId,
     pub(crate) id: ConnectionId,
-    pub(crate) socket: &'a Socket,
 }
 
 impl Connection<'_> {
-    pub(crate) fn serve(&self) {
+    pub(crate) fn serve(&self, socket: &Socket) {
         let (sender, receiver) = mpsc::channel();
-        self.state.update(|state| {
-            let node = state.node(self.server);
-            node.accepted += 1;
-            node.writers.insert(self.id, sender);
-        });
+        let write = move |delay, outgoing| sender.send((Instant::now() + delay, outgoing)).is_ok();
+        self.state.update(|state| state.node(self.server).accept(self.id, Box::new(write)));
         // Like a real server, this one meets any error by closing the connection.
         thread::scope(|scope| {
             scope.spawn(move || {
-                write_when_due(self.socket, &receiver).ok();
-                self.socket.close();
+                write_when_due(socket, &receiver).ok();
+                socket.close();
             });
-            self.read_requests().ok();
+            self.read_requests(socket).ok();
             self.state.update(|state| state.disconnect(self.server, self.id));
         });
     }
 
-    fn read_requests(&self) -> Result<(), Box<dyn Error>> {
-        let mut reader = BufReader::with_capacity(64 << 10, self.socket);
+    fn read_requests(&self, socket: &Socket) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let mut reader = BufReader::with_capacity(64 << 10, socket);
         let mut decoder = Decoder::default();
         loop {
             let mut prefix = [0; 4];
             reader.read_exact(&mut prefix)?;
-            // The decoder checks the claimed length.
-            decoder.feed(&prefix);
-            decoder.next_frame()?;
-            let mut bytes = vec![0; 4 + u32::from_be_bytes(prefix) as usize];
-            bytes[..4].copy_from_slice(&prefix);
+            let mut bytes = begin_frame(&mut decoder, prefix)?;
             reader.read_exact(&mut bytes[4..])?;
-            decoder.feed(&bytes[4..]);
-            let frame = decoder.next_frame()?.ok_or("the frame is incomplete")?;
 
             let is_running = || !self.state.read(|state| state.nodes[&self.server].paused);
-            while !self.socket.is_closed() && !self.state.wait(CLOSE_CHECK, is_running) {}
-            if self.socket.is_closed() {
-                return Ok(());
-            }
-            let request = Request::new(self.id, &frame, bytes.into());
-            let intercepted = self.intercept(&request);
-            if !self.state.update(|state| self.answer(state, &frame, request, intercepted)) {
+            while !socket.is_closed() && !self.state.wait(CLOSE_CHECK, is_running) {}
+            if socket.is_closed() || !self.handle(&mut decoder, bytes)? {
                 return Ok(());
             }
         }
+    }
+
+    /// Deals with the frame that [`begin_frame`] began. Gives whether to read on.
+    pub(crate) fn handle(
+        &self,
+        decoder: &mut Decoder,
+        bytes: Vec<u8>,
+    ) -> Result<bool, Box<dyn Error + Send + Sync>> {
+        decoder.feed(&bytes[4..]);
+        let frame = decoder.next_frame()?.ok_or("the frame is incomplete")?;
+        let now = self.state.read(|state| state.clock.now());
+        let request = Request::new(self.id, &frame, bytes.into(), now);
+        let intercepted = self.intercept(&request);
+        Ok(self.state.update(|state| self.answer(state, &frame, request, intercepted)))
     }
 
     /// Runs outside the cluster's lock, so that an interceptor can use the cluster.
@@ -112,6 +112,16 @@ impl Connection<'_> {
             }
         }
     }
+}
+
+/// A buffer that starts with `prefix`, and has room for the rest of that frame.
+pub(crate) fn begin_frame(decoder: &mut Decoder, prefix: [u8; 4]) -> Result<Vec<u8>, DecodeError> {
+    // The decoder checks the claimed length.
+    decoder.feed(&prefix);
+    decoder.next_frame()?;
+    let mut bytes = vec![0; 4 + u32::from_be_bytes(prefix) as usize];
+    bytes[..4].copy_from_slice(&prefix);
+    Ok(bytes)
 }
 
 /// Writes until the reader ends, or until it is told to close.

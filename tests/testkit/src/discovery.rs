@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::net::{DEFAULT_TIMEOUT, Listener, Monitor, Socket};
+use crate::net::{DEFAULT_TIMEOUT, Listener, Monitor, Port, Socket};
 
 const MAX_REQUEST_HEAD: u64 = 64 << 10;
 

@@ -43,6 +43,7 @@
 //! | Send check-backs and replies | [`Broker::check_transactions`], [`Broker::reply_to`] |
 //! | Slow down, cut or block a link | [`Relay`], [`BlackHole`] |
 //! | Serve the name server list over HTTP | [`Discovery`] |
+//! | Run on tokio's paused time | `Builder::start_in_memory`, with the feature `tokio` |
 //! | Simulate without sockets | [`model`] |
 //!
 //! # Waiting
@@ -61,9 +62,12 @@ pub mod model;
 mod black_hole;
 mod broker;
 mod builder;
+mod clock;
 mod cluster;
 mod connection;
 mod discovery;
+#[cfg(feature = "tokio")]
+mod memory;
 mod name_server;
 mod net;
 mod relay;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use crate::net::{DEFAULT_TIMEOUT, Listener, Socket, lock};
+use crate::net::{DEFAULT_TIMEOUT, Listener, Port, Socket, lock};
 
 const MAX_CHUNK: usize = 16 << 10;
 /// Bounds what is on its way in one direction of one connection.
@@ -35,6 +35,8 @@ pub struct Relay {
 struct Link {
     rate: Option<NonZeroU64>,
     delay: Duration,
+    /// Connections that began in an earlier era are forgotten.
+    era: u64,
     /// For each [`Direction`], when the bytes taken so far have passed.
     busy_until: [Option<Instant>; 2],
 }
@@ -55,11 +57,12 @@ impl Relay {
         let link = Arc::<Mutex<Link>>::default();
         let shared = link.clone();
         let listener = Listener::bind(Ipv4Addr::LOCALHOST.into(), move |_, client| {
+            let era = lock(&shared).era;
             let stream = TcpStream::connect_timeout(&target, DEFAULT_TIMEOUT);
             if let Ok(server) = stream.and_then(|stream| client.sibling(stream)) {
                 thread::scope(|scope| {
-                    scope.spawn(|| forward(&shared, Direction::FromTarget, &server, client));
-                    forward(&shared, Direction::ToTarget, client, &server);
+                    scope.spawn(|| forward(&shared, era, Direction::FromTarget, &server, client));
+                    forward(&shared, era, Direction::ToTarget, client, &server);
                 });
             }
         });
@@ -84,6 +87,12 @@ impl Relay {
     /// Closes every connection, losing what is on its way, and goes on accepting new ones.
     pub fn cut_connections(&self) {
         self.listener.cut();
+    }
+
+    /// Swallows all that the open connections carry from now on, and tells neither end, as a NAT
+    /// does that has lost its table. New connections work.
+    pub fn forget_connections(&self) {
+        lock(&self.link).era += 1;
     }
 
     /// Closes every connection and refuses new ones.
@@ -128,7 +137,7 @@ impl Link {
 }
 
 /// Copies one direction. Reading and writing are apart, so that a delay does not limit the rate.
-fn forward(link: &Mutex<Link>, direction: Direction, mut from: &Socket, mut to: &Socket) {
+fn forward(link: &Mutex<Link>, era: u64, direction: Direction, mut from: &Socket, mut to: &Socket) {
     let (sender, receiver) = mpsc::sync_channel::<(Instant, Vec<u8>)>(MAX_CHUNKS_UNDER_WAY);
     let close_both = move || [from, to].map(Socket::close);
     let write = move || -> io::Result<()> {
@@ -144,6 +153,9 @@ fn forward(link: &Mutex<Link>, direction: Direction, mut from: &Socket, mut to: 
         loop {
             let size = lock(link).chunk_size();
             let Ok(len @ 1..) = from.read(&mut buffer[..size]) else { break };
+            if lock(link).era != era {
+                continue;
+            }
             let (left, arrival) = lock(link).transmit(direction, len);
             if sender.send((arrival, buffer[..len].to_vec())).is_err() {
                 break;

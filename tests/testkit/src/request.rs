@@ -34,12 +34,17 @@ pub struct Request {
 }
 
 impl Request {
-    pub(crate) fn new(connection: ConnectionId, frame: &Frame<'_>, bytes: Bytes) -> Self {
+    pub(crate) fn new(
+        connection: ConnectionId,
+        frame: &Frame<'_>,
+        bytes: Bytes,
+        received: Instant,
+    ) -> Self {
         let mut body = bytes.clone();
         body.advance(bytes.len() - frame.body.len());
         Self {
             connection,
-            received: Instant::now(),
+            received,
             kind: frame.head.kind,
             opaque: frame.head.opaque,
             remark: frame.head.remark.to_string(),

@@ -7,7 +7,7 @@ use rmq_proto::RequestCode;
 
 use crate::connection::Connection;
 use crate::model::{ConnectionId, Packet};
-use crate::net::{Listener, Monitor};
+use crate::net::{Listener, Monitor, Port};
 use crate::script::Script;
 use crate::state::{Node, ServerId, State};
 use crate::{Reply, Request};
@@ -21,7 +21,7 @@ use crate::{Reply, Request};
 #[derive(Clone)]
 pub struct Server {
     pub(crate) state: Arc<Monitor<State>>,
-    pub(crate) listener: Arc<Listener>,
+    pub(crate) port: Arc<dyn Port>,
     pub(crate) timeout: Duration,
     id: ServerId,
 }
@@ -34,16 +34,21 @@ impl Server {
         timeout: Duration,
     ) -> io::Result<Self> {
         state.update(|state| _ = state.node(id));
+        let server = |port: Arc<dyn Port>| Self { state: state.clone(), port, timeout, id };
+        #[cfg(feature = "tokio")]
+        if state.read(|state| state.clock.runtime.is_some()) {
+            return Ok(server(Arc::new(crate::memory::MemoryPort::open(state, id))));
+        }
         let shared = state.clone();
         let listener = Listener::bind(ip, move |number, socket| {
-            Connection { state: &shared, server: id, id: number, socket }.serve();
+            Connection { state: &shared, server: id, id: number }.serve(socket);
         })?;
-        Ok(Self { state: state.clone(), listener: Arc::new(listener), timeout, id })
+        Ok(server(Arc::new(listener)))
     }
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
-        self.listener.address()
+        self.port.address()
     }
 
     /// Queues one reply for each of the next requests with `code`.
@@ -59,7 +64,7 @@ impl Server {
 
     /// Shows every request to `interceptor` first. `None` leaves it to the rest of the script.
     ///
-    /// The closure runs on the connection's thread, for one request at a time. It may use the
+    /// The closure runs on the connection's thread or task, for one request at a time. It may use the
     /// cluster, but must not stop this server or cut its connections: [`Reply::close`] does that.
     /// If it panics, dropping the cluster panics too.
     pub fn intercept(&self, interceptor: impl FnMut(&Request) -> Option<Reply> + Send + 'static) {
@@ -95,18 +100,21 @@ impl Server {
 
     /// Reads on after a [`pause`](Self::pause).
     pub fn resume(&self) {
-        self.update(|node| node.paused = false);
+        self.update(|node| {
+            node.paused = false;
+            node.on_resume.drain(..).for_each(std::task::Waker::wake);
+        });
     }
 
     /// Closes every connection, and goes on accepting new ones.
     pub fn cut_connections(&self) {
-        self.listener.cut();
+        self.port.cut();
     }
 
     /// Closes every connection and refuses new ones, as after a crash. A broker keeps its
     /// messages, and stays in the routes until it [leaves](crate::Broker::leave).
     pub fn stop(&self) {
-        self.listener.stop();
+        self.port.stop();
     }
 
     /// Stops if it is running, and listens again on the same port.
@@ -115,7 +123,7 @@ impl Server {
     ///
     /// If something else has taken the port.
     pub fn restart(&self) {
-        self.listener.restart().expect("the server's port is free");
+        self.port.restart().expect("the server's port is free");
     }
 
     /// How many connections are open.

@@ -4,14 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 
-use super::{Socket, lock};
+use super::{Port, Socket, lock};
 
 type Handler = dyn Fn(u64, &Socket) + Send + Sync;
 
 /// Accepts connections on one port, and serves each on a thread of its own. Stops on drop.
 pub(crate) struct Listener {
     shared: Arc<Shared>,
-    port: Mutex<Port>,
+    port: Mutex<Binding>,
 }
 
 struct Shared {
@@ -21,7 +21,7 @@ struct Shared {
     connections: Mutex<Vec<(Weak<Socket>, JoinHandle<()>)>>,
 }
 
-struct Port {
+struct Binding {
     address: SocketAddr,
     acceptor: Option<JoinHandle<()>>,
     /// Both ends of one connection. While the server is stopped, they keep the system from
@@ -43,13 +43,14 @@ impl Listener {
         });
         Ok(Self { port: Mutex::new(shared.open_port(ip)?), shared })
     }
+}
 
-    pub(crate) fn address(&self) -> SocketAddr {
+impl Port for Listener {
+    fn address(&self) -> SocketAddr {
         lock(&self.port).address
     }
 
-    /// Closes every connection, and waits for its thread.
-    pub(crate) fn cut(&self) {
+    fn cut(&self) {
         let connections = std::mem::take(&mut *lock(&self.shared.connections));
         let sockets = connections.iter().filter_map(|(socket, _)| socket.upgrade());
         sockets.for_each(|socket| socket.close());
@@ -59,8 +60,7 @@ impl Listener {
         }
     }
 
-    /// Refuses new connections and closes the open ones.
-    pub(crate) fn stop(&self) {
+    fn stop(&self) {
         let mut port = lock(&self.port);
         if let Some(acceptor) = port.acceptor.take() {
             self.shared.stopping.store(true, Ordering::SeqCst);
@@ -72,16 +72,14 @@ impl Listener {
         self.cut();
     }
 
-    /// Stops, and listens again on the same port.
-    pub(crate) fn restart(&self) -> io::Result<()> {
+    fn restart(&self) -> io::Result<()> {
         self.stop();
         let mut port = lock(&self.port);
         port.acceptor = Some(self.shared.accept_on(TcpListener::bind(port.address)?));
         Ok(())
     }
 
-    /// Stops, and listens again on another port.
-    pub(crate) fn relocate(&self) -> io::Result<SocketAddr> {
+    fn relocate(&self) -> io::Result<SocketAddr> {
         self.stop();
         let mut port = lock(&self.port);
         *port = self.shared.open_port(port.address.ip())?;
@@ -96,11 +94,11 @@ impl Drop for Listener {
 }
 
 impl Shared {
-    fn open_port(self: &Arc<Self>, ip: IpAddr) -> io::Result<Port> {
+    fn open_port(self: &Arc<Self>, ip: IpAddr) -> io::Result<Binding> {
         let listener = TcpListener::bind((ip, 0))?;
         let address = listener.local_addr()?;
         let _reservation = [TcpStream::connect(address)?, listener.accept()?.0];
-        Ok(Port { address, acceptor: Some(self.accept_on(listener)), _reservation })
+        Ok(Binding { address, acceptor: Some(self.accept_on(listener)), _reservation })
     }
 
     fn accept_on(self: &Arc<Self>, listener: TcpListener) -> JoinHandle<()> {

@@ -40,6 +40,24 @@ fn a_cut_closes_both_sides_and_loses_what_is_on_its_way() {
 }
 
 #[test]
+fn a_forgotten_connection_stays_open_and_carries_nothing() {
+    let cluster = Cluster::start();
+    let broker = cluster.broker("a");
+    let relay = Relay::start(broker.address());
+    let mut forgotten = Client::connect(relay.address());
+    forgotten.send(&one("before"));
+    relay.forget_connections();
+    forgotten.start(RequestCode::SEND, &one("lost"));
+    let mut client = Client::connect(relay.address());
+    client.send(&one("after"));
+    assert_eq!(broker.open_connections(), 2);
+
+    drop(forgotten);
+    broker.wait_for_open_connections(1);
+    assert_eq!(broker.requests(RequestCode::SEND).len(), 2);
+}
+
+#[test]
 fn discovery_serves_its_newest_response() {
     let discovery = Discovery::start("h:1;h:2");
     let get = || {
