@@ -6,8 +6,9 @@ use rmq_proto::name::{DEFAULT_TOPIC, REPLY_SUFFIX, TRACE_TOPIC};
 use rmq_proto::{RequestCode, ResponseCode, Version};
 
 use super::packet::Refusal;
+use super::proxy::Proxy;
 use super::store::Store;
-use super::{Half, Message, Packet, Scheduled, Settings, release};
+use super::{Half, Message, Packet, Role, Scheduled, Settings, release};
 
 const DEFAULT_TOPIC_QUEUES: u32 = 8;
 
@@ -49,7 +50,7 @@ pub struct Registration {
     pub group: String,
 }
 
-/// A master broker.
+/// A broker. It starts as a master.
 #[derive(Debug, Clone)]
 pub struct Broker {
     /// How it is set up. Changes apply from the next request.
@@ -58,11 +59,17 @@ pub struct Broker {
     pub listing: Listing,
     /// The address that routes give for it.
     pub advertised: String,
+    /// Whether it takes writes.
+    pub role: Role,
+    /// Makes the next send store at most this many of its messages and then fail, as DLedger does
+    /// when the leader steps down or the quorum is late.
+    pub fail_send_after: Option<usize>,
+    pub(super) proxy: Option<Proxy>,
     pub(super) store: Store,
     pub(super) halves: Vec<Half>,
     pub(super) scheduled: Vec<Scheduled>,
     pub(super) registrations: Vec<Registration>,
-    topics: BTreeMap<String, u32>,
+    pub(super) topics: BTreeMap<String, u32>,
     pushes: VecDeque<(ConnectionId, Packet)>,
     last_opaque: i32,
 }
@@ -78,6 +85,9 @@ impl Broker {
             settings,
             listing: Listing::default(),
             advertised: java_address(address),
+            role: Role::default(),
+            fail_send_after: None,
+            proxy: None,
             store: Store::new(name, address),
             halves: Vec::new(),
             scheduled: Vec::new(),
@@ -144,6 +154,7 @@ impl Broker {
     /// Forgets what was registered on a connection that has closed.
     pub fn disconnect(&mut self, connection: ConnectionId) {
         self.registrations.retain(|registration| registration.connection != connection);
+        self.drop_subscriptions();
     }
 
     pub(super) fn version(&self) -> Version {
@@ -165,6 +176,7 @@ impl Broker {
         if let Some(acl) = &self.settings.acl {
             acl.check(code, request, self.version())?;
         }
+        self.check_role(code)?;
         let response = match code {
             RequestCode::SEND | RequestCode::SEND_BATCH => self.send(request, context.now)?,
             RequestCode::HEARTBEAT => self.register(request, context.connection)?,
@@ -192,7 +204,7 @@ impl Broker {
                 self.registrations.push(registration);
             }
         }
-        if self.version() < Version::V5_0_0 {
+        if self.version() < Version::V5_0_0 || self.proxy.is_some() {
             return Ok(Packet::success());
         }
         Ok(Packet::success().field("IS_SUPPORT_HEART_BEAT_V2", true).field("IS_SUB_CHANGE", true))
@@ -202,6 +214,7 @@ impl Broker {
         frame.fields.require("clientID")?;
         let group = frame.fields.get("producerGroup");
         self.registrations.retain(|known| known.connection != from || group != Some(&known.group));
+        self.drop_subscriptions();
         Ok(Packet::success())
     }
 }

@@ -28,6 +28,8 @@ mod broker;
 mod message;
 mod name_server;
 mod packet;
+mod proxy;
+mod replication;
 mod reply;
 mod send;
 mod settings;
@@ -38,8 +40,9 @@ mod transaction;
 pub use acl::{Acl, AclVersion};
 pub use broker::{Broker, ConnectionId, Context, Listing, Registration};
 pub use message::{Content, Message};
-pub use name_server::NameServer;
+pub use name_server::{FixedQueues, NameServer};
 pub use packet::Packet;
+pub use replication::Role;
 pub use settings::{Dialect, Settings};
 pub use timer::Scheduled;
 pub use transaction::{Half, HalfState};
@@ -51,5 +54,7 @@ mod release {
     pub(super) const V4_8_0: Version = Version(373);
     pub(super) const V4_9_4: Version = Version(401);
     pub(super) const V5_1_0: Version = Version(433);
+    pub(super) const V5_3_0: Version = Version(473);
     pub(super) const V5_3_2: Version = Version(477);
+    pub(super) const V5_5_1: Version = Version(515);
 }

@@ -21,6 +21,43 @@ pub struct NameServer {
     /// Topics that it answers for without looking at the brokers: with this body, or given
     /// `None`, with code 17.
     pub fixed_routes: BTreeMap<String, Option<Bytes>>,
+    /// Topics whose list of queues does not depend on which brokers are up.
+    pub fixed_queues: BTreeMap<String, FixedQueues>,
+}
+
+/// A list of queues that an operator has set.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum FixedQueues {
+    /// An `orderTopicConf`, such as `a:4;b:3`.
+    Ordered(String),
+    /// A static topic, with the broker of each logical queue. Only the brokers that are listed
+    /// report their part of the mapping.
+    Static(Vec<String>),
+}
+
+impl FixedQueues {
+    /// The field that it adds to a route of `brokers`, with a comma before it.
+    fn field(&self, brokers: &[&Broker]) -> String {
+        match self {
+            Self::Ordered(conf) => format!(r#","orderTopicConf":{}"#, json!(conf)),
+            Self::Static(hosts) => {
+                let mapping = |name: &str| {
+                    let logical = (0..hosts.len()).filter(|id| hosts[*id] == name);
+                    let ids: BTreeMap<_, _> = logical.zip(0_u32..).collect();
+                    json!({
+                        "bname": name,
+                        "currIdMap": ids,
+                        "epoch": 1,
+                        "scope": "__global__",
+                        "totalQueues": hosts.len(),
+                    })
+                };
+                let mappings: BTreeMap<_, _> =
+                    brokers.iter().map(|broker| (broker.name(), mapping(broker.name()))).collect();
+                format!(r#","topicQueueMappingByBroker":{}"#, json!(mappings))
+            }
+        }
+    }
 }
 
 impl NameServer {
@@ -49,10 +86,12 @@ impl NameServer {
             || request.fields.get("acceptStandardJsonOnly") == Some("true");
         let quote_keys = wants_standard && self.dialect.version >= release::V4_9_4;
         let fixed = self.fixed_routes.get(topic).cloned();
-        let body = fixed.unwrap_or_else(|| route(topic, brokers, quote_keys)).ok_or_else(|| {
-            let remark = format!("No topic route info in name server for the topic: {topic}");
-            Refusal::new(ResponseCode::TOPIC_NOT_EXIST, remark)
-        })?;
+        let body = fixed
+            .unwrap_or_else(|| route(topic, brokers, self.fixed_queues.get(topic), quote_keys))
+            .ok_or_else(|| {
+                let remark = format!("No topic route info in name server for the topic: {topic}");
+                Refusal::new(ResponseCode::TOPIC_NOT_EXIST, remark)
+            })?;
         Ok(Packet::success().body(body))
     }
 }
@@ -60,17 +99,22 @@ impl NameServer {
 fn route<'a>(
     topic: &str,
     brokers: impl IntoIterator<Item = &'a Broker>,
+    fixed: Option<&FixedQueues>,
     quote_keys: bool,
 ) -> Option<Bytes> {
     let listed = brokers.into_iter().filter(|broker| broker.listing != Listing::Absent);
     let masters: BTreeMap<_, _> = listed.map(|broker| (broker.name(), broker)).collect();
     // Real name servers keep no order, so clients must sort.
-    let (brokers, queues): (Vec<_>, Vec<_>) = (masters.values().rev())
+    let masters: Vec<_> =
+        masters.into_values().rev().filter(|it| it.queue_count(topic).is_some()).collect();
+    let fixed = fixed.map(|fixed| fixed.field(&masters)).unwrap_or_default();
+    let (brokers, queues): (Vec<_>, Vec<_>) = (masters.iter())
         .filter_map(|broker| Some((broker_data(broker, quote_keys), queue_data(broker, topic)?)))
         .unzip();
     let (brokers, is_known, queues) = (brokers.join(","), !queues.is_empty(), Value::from(queues));
-    let body =
-        format!(r#"{{"brokerDatas":[{brokers}],"filterServerTable":{{}},"queueDatas":{queues}}}"#);
+    let body = format!(
+        r#"{{"brokerDatas":[{brokers}],"filterServerTable":{{}},"queueDatas":{queues}{fixed}}}"#
+    );
     is_known.then(|| body.into())
 }
 

@@ -13,13 +13,22 @@ const DEFAULT_MAX_RECONSUME_TIMES: u32 = 16;
 
 impl Broker {
     pub(super) fn send(&mut self, request: &Frame<'_>, now: u64) -> Result<Packet, Refusal> {
+        self.subscribe(request);
+        let kept = self.fail_send_after.take();
         let mut contents = Content::decode(request)?;
         let queue_id = self.admit(request)?;
+        contents.truncate(kept.unwrap_or(usize::MAX));
+        if kept == Some(0) {
+            return Err(self.interrupted());
+        }
         let response = if is_batch(request) {
             self.store_batch(request, contents, queue_id)?
         } else {
             self.store_one(request, contents.remove(0), queue_id, now)?
         };
+        if kept.is_some() {
+            return Err(self.interrupted());
+        }
         let response = response.field("MSG_REGION", &self.settings.region);
         Ok(response.field("TRACE_ON", self.settings.trace_on))
     }
@@ -76,6 +85,7 @@ impl Broker {
             (content.topic, queue_id) = ([DLQ_PREFIX, group].concat(), 0);
             self.create_topic(&content.topic, 1);
         }
+        queue_id = self.priority_queue(&content).unwrap_or(queue_id);
         content.rewrite_properties(&[]);
         self.stamp(&mut content);
         let is_empty = content.wire_body.is_empty() && self.version() >= Version::V5_0_0;
@@ -151,6 +161,13 @@ impl Broker {
         };
         let places: Vec<_> = contents.into_iter().map(deliver).collect();
         Ok(located(Packet::success(), &places, queue_id))
+    }
+
+    /// A priority overrides the queue that the request names.
+    fn priority_queue(&self, content: &Content) -> Option<u32> {
+        let priority: u32 = content.property("_SYS_MSG_PRIORITY_")?.parse().ok()?;
+        let last = self.queue_count(&content.topic)?.checked_sub(1)?;
+        (self.version() >= release::V5_5_1).then_some(priority.min(last))
     }
 
     /// Adds the broker's own properties.

@@ -6,7 +6,7 @@ use rmq_proto::{RequestCode, ResponseCode, StoredMessage, SysFlag, TransactionSt
 
 use super::packet::Refusal;
 use super::store::Lane;
-use super::{Broker, Content, Message, Packet};
+use super::{Broker, Content, Message, Packet, Role};
 
 const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
@@ -50,6 +50,9 @@ impl Broker {
     /// Gives the number of requests that now wait in [`poll_push`](Self::poll_push). A half whose
     /// group has no registered producer uses up a check all the same.
     pub fn check_transactions(&mut self, now: u64) -> usize {
+        if self.role == Role::Replica {
+            return 0;
+        }
         (0..self.halves.len()).filter(|index| self.check(*index, now)).count()
     }
 
@@ -78,7 +81,8 @@ impl Broker {
 
         let group = message.property(PGROUP);
         let producers = self.registrations.iter().filter(|known| group == Some(&known.group));
-        let Some(producer) = producers.cycle().nth(turn) else {
+        let Some(producer) = producers.cycle().nth(turn).filter(|_| self.relays_check(&message))
+        else {
             return false;
         };
         self.push(producer.connection, self.check_request(&message, now));
@@ -143,6 +147,9 @@ impl Broker {
             .binary_search_by_key(&offset, |half| half.message.offset_id.commit_log_offset)
             .map_err(|_| refusal("Find prepared transaction message failed"))?;
         let half = &mut self.halves[index];
+        if self.proxy.is_some() && half.checks == 0 {
+            return Ok(Some(Packet::success()));
+        }
         if half.message.property(PGROUP) != Some(fields.require("producerGroup")?) {
             return Err(refusal("The producer group wrong"));
         }
