@@ -57,8 +57,11 @@ impl Broker {
     }
 
     /// The answer to a send that [`fail_send_after`](Self::fail_send_after) has cut short.
-    pub(super) fn interrupted(&self) -> Refusal {
+    pub(super) fn interrupted(&self, has_stored_single: bool) -> Refusal {
         let is_busy = self.version() >= release::V5_3_0;
+        if is_busy && has_stored_single {
+            return Refusal::new(ResponseCode::SYSTEM_ERROR, "in-sync replicas not enough");
+        }
         let code = if is_busy { ResponseCode::BUSY } else { ResponseCode::SYSTEM_ERROR };
         Refusal::new(code, "[PC_SYNCHRONIZED]broker busy, start flow control for a while")
     }

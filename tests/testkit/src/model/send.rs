@@ -19,7 +19,7 @@ impl Broker {
         let queue_id = self.admit(request)?;
         contents.truncate(kept.unwrap_or(usize::MAX));
         if kept == Some(0) {
-            return Err(self.interrupted());
+            return Err(self.interrupted(false));
         }
         let response = if is_batch(request) {
             self.store_batch(request, contents, queue_id)?
@@ -27,7 +27,7 @@ impl Broker {
             self.store_one(request, contents.remove(0), queue_id, now)?
         };
         if kept.is_some() {
-            return Err(self.interrupted());
+            return Err(self.interrupted(!is_batch(request)));
         }
         let response = response.field("MSG_REGION", &self.settings.region);
         Ok(response.field("TRACE_ON", self.settings.trace_on))
