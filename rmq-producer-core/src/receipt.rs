@@ -49,7 +49,7 @@ pub struct Receipt {
 }
 
 /// What all messages of one request share of their receipts.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Ack {
     topic: SmolStr,
     queue: Queue,
@@ -90,6 +90,26 @@ impl Receipt {
     /// The [`queue_offset`](Self::queue_offset) of a message that was stored while its static
     /// topic's queue was moving between brokers. Java shows it as -1.
     pub const UNKNOWN_OFFSET: u64 = u64::MAX;
+
+    /// A receipt for a fake producer to return. Its offset id is all zeros.
+    pub fn new(id: MessageId, topic: impl AsRef<str>, queue: Queue, queue_offset: u64) -> Self {
+        let response = SendResponse {
+            offset_ids: &"0".repeat(32),
+            queue_id: queue.id,
+            queue_offset: Some(queue_offset),
+            transaction_id: None,
+            region: "DefaultRegion",
+            trace_on: true,
+            recall_handle: None,
+        };
+        Self { id, index: 0, ack: Arc::new(Ack::new(SmolStr::new(topic), queue, 1, &response)) }
+    }
+
+    /// Makes a [`new`](Self::new) receipt that of a timer message.
+    pub fn with_recall_handle(mut self, handle: RecallHandle) -> Self {
+        Arc::make_mut(&mut self.ack).recall_handle = Some(Box::new(handle));
+        self
+    }
 
     /// The message's id, which consumers see too. Every copy that retries made shares it.
     pub fn id(&self) -> MessageId {

@@ -42,7 +42,7 @@ fn encode(criterion: &mut Criterion) {
     let one = |body| SendOne { header: HEADER, flag: 0, properties, body };
     let entry = Entry { flag: 0, body: &small, properties: PROPERTIES, id: &id };
     let entries = std::iter::repeat_n(entry, BATCH);
-    let many = SendMany { header: HEADER, wait_for_store: true, entries };
+    let many = SendMany { header: HEADER, wait_for_store: true, message_group: None, entries };
     let mut signing = Encoder::default();
     signing.set_credentials(Some(Credentials::new("access", "secret")));
 

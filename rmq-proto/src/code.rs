@@ -94,4 +94,6 @@ impl Version {
     pub const V5_0_0: Self = Self(413);
     /// What this client announces: new enough to be told [`ResponseCode::GO_AWAY`].
     pub const V5_3_3: Self = Self(479);
+    /// The first broker since 4.8.0 that does not append a batch's header to each of its entries.
+    pub const V5_3_4: Self = Self(481);
 }

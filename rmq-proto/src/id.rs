@@ -48,6 +48,19 @@ impl MessageId {
     }
 }
 
+/// Reads what `Display` wrote. Lower case and surrounding white space do no harm.
+impl FromStr for MessageId {
+    type Err = DecodeError;
+
+    fn from_str(text: &str) -> Result<Self, DecodeError> {
+        let digits = <[u8; Self::LEN]>::try_from(text.trim().as_bytes()).ok();
+        digits
+            .filter(|digits| digits.iter().all(u8::is_ascii_hexdigit))
+            .map(|digits| Self(digits.map(|digit| digit.to_ascii_uppercase())))
+            .ok_or_else(|| DecodeError::invalid("message id", "it is not 32 hex digits"))
+    }
+}
+
 impl Deref for MessageId {
     type Target = str;
 

@@ -16,6 +16,8 @@ pub const CLOUD_TRACE_PREFIX: &str = "rmq_sys_TRACE_DATA_";
 pub const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
 
 const MAX_TOPIC_LEN: usize = 127;
+/// Recent 5.x brokers take these. Older ones refuse what is over the usual limit.
+const MAX_RETRY_TOPIC_LEN: usize = 255;
 const MAX_GROUP_LEN: usize = 255;
 
 /// Why a server would refuse a name.
@@ -43,7 +45,10 @@ pub enum NameError {
 
 /// Checks that a producer may send to `topic`.
 pub fn check_topic(topic: &str) -> Result<(), NameError> {
-    check(topic, MAX_TOPIC_LEN)?;
+    check(
+        topic,
+        if topic.starts_with(RETRY_PREFIX) { MAX_RETRY_TOPIC_LEN } else { MAX_TOPIC_LEN },
+    )?;
     if is_internal_topic(topic) {
         return Err(NameError::Reserved);
     }
@@ -75,6 +80,8 @@ fn is_internal_topic(topic: &str) -> bool {
             | "SCHEDULE_TOPIC_XXXX"
             | "RMQ_SYS_TRANS_HALF_TOPIC"
             | "RMQ_SYS_TRANS_OP_HALF_TOPIC"
+            | "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC"
+            | "RMQ_SYS_ROCKSDB_TRANS_OP_HALF_TOPIC"
             | "TRANS_CHECK_MAX_TIME_TOPIC"
             | "SELF_TEST_TOPIC"
             | "OFFSET_MOVED_EVENT"

@@ -112,6 +112,9 @@ pub struct SendMany<'a, E> {
     pub header: SendHeader<'a>,
     /// Whether the broker waits for disk and replicas before it answers.
     pub wait_for_store: bool,
+    /// The group that the header names, by which the 5.x proxy knows a FIFO request. Brokers before
+    /// [`V5_3_4`](crate::Version::V5_3_4) may give it to every entry, in place of its own.
+    pub message_group: Option<&'a str>,
     /// The messages.
     pub entries: E,
 }
@@ -121,8 +124,12 @@ impl<'a, E: Iterator<Item = Entry<'a>> + Clone> Payload for SendMany<'a, E> {
         self.header.write(fields);
         fields.number("h", 0);
         // Brokers append these to every entry, over its own, so nothing else may stand here.
-        if !self.wait_for_store {
-            fields.joined("i", properties::pair(properties::WAIT, "false"));
+        let shared = [
+            (!self.wait_for_store).then(|| properties::pair(properties::WAIT, "false")),
+            self.message_group.map(|group| properties::pair(properties::SHARDING_KEY, group)),
+        ];
+        if shared.iter().any(Option::is_some) {
+            fields.joined("i", shared.into_iter().flatten().flatten());
         }
         fields.boolean("m", true);
     }

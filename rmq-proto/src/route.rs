@@ -172,10 +172,7 @@ fn masters(brokers: Vec<BrokerData>) -> Result<Vec<Master>, DecodeError> {
 /// The index that Java's `SelectMessageQueueByHash` gives a string key among `queue_count` queues,
 /// or `None` when there are none.
 pub fn index_for_key(key: &str, queue_count: usize) -> Option<usize> {
-    let hash = key
-        .encode_utf16()
-        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    (hash.unsigned_abs() as usize).checked_rem(queue_count)
+    crate::QueueHash::of_key(key).index(queue_count)
 }
 
 #[derive(Deserialize)]

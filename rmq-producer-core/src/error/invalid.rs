@@ -1,5 +1,6 @@
 use std::fmt;
 
+use rmq_proto::MessageId;
 use rmq_proto::name::NameError;
 
 /// Something in a message that a broker would refuse, change or ignore.
@@ -70,8 +71,22 @@ pub enum InvalidMessage {
         /// The message's type.
         message: MessageType,
     },
-    /// The delay level is not one that brokers have.
-    #[error("delay level {0} is not between 1 and 18")]
+    /// The group was set as a property, so its messages would be scattered over the queues.
+    #[error(
+        "the property `__SHARDINGKEY` does not keep a group in order; use `message_group` in its place"
+    )]
+    BareMessageGroup,
+    /// No consumer can subscribe to a lite topic of this name.
+    #[error("bad lite topic {name:?}: only ASCII letters, digits, `_` and `-` are allowed")]
+    LiteTopic {
+        /// The name.
+        name: String,
+    },
+    /// Two members of a batch have one id, so that consumers would take one for a copy.
+    #[error("two messages of the batch have the id {0}")]
+    RepeatedId(MessageId),
+    /// The delay level is 0.
+    #[error("delay level {0} does not exist; levels start at 1")]
     DelayLevel(u8),
     /// A timeout, delay or delivery time is absurdly far away.
     #[error("the {0} is out of range")]

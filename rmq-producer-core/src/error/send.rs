@@ -42,12 +42,30 @@ pub(crate) struct Details {
 }
 
 impl SendError {
-    /// An error with no attempts and no receipts. `ids` is empty for messages that were never
-    /// accepted.
-    pub fn new(cause: Error, stored: Stored, messages: Vec<Message>, ids: Vec<MessageId>) -> Self {
+    /// An error with no attempts and no receipts, such as a fake producer returns. `ids` is empty
+    /// for messages that were never accepted; otherwise the messages keep them.
+    pub fn new(
+        cause: Error,
+        stored: Stored,
+        mut messages: Vec<Message>,
+        ids: Vec<MessageId>,
+    ) -> Self {
+        for (index, message) in messages.iter_mut().enumerate() {
+            if let Some(id) = ids.get(index).copied().or(message.get_id()) {
+                message.keep_id(id);
+            }
+        }
         let mut error = Self::unsent(cause, messages);
         (error.0.stored, error.0.ids) = (stored, ids);
         error
+    }
+
+    /// Gives a [`new`](Self::new) error the receipts of messages that are [`Stored::Yes`].
+    pub fn with_receipts(mut self, receipts: impl IntoIterator<Item = Receipt>) -> Self {
+        self.0.receipts = Receipts(receipts.into_iter().collect());
+        self.0.ids = self.0.receipts.iter().map(Receipt::id).collect();
+        self.0.stored = Stored::Yes;
+        self
     }
 
     /// The error of messages that were never accepted.
@@ -97,7 +115,8 @@ impl SendError {
         &self.0.receipts
     }
 
-    /// The message or the batch, as the caller passed it in.
+    /// The message or the batch, as the caller passed it in, but with the [`id`](Message::id) that
+    /// it was sent under.
     pub fn messages(&self) -> &[Message] {
         &self.0.messages
     }

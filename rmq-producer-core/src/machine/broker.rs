@@ -31,6 +31,8 @@ pub(super) struct Broker {
     pub(super) window: Window,
     /// The largest merged request that it has not refused.
     pub(super) merge_limit: usize,
+    /// Whether its last receipt showed that it leaves each entry of a batch its own message group.
+    pub(super) mixes_groups: bool,
     /// Whether it must be able to reach this producer, even when nothing is being sent.
     pub(super) is_watched: bool,
     /// When a route last named it or a request last went to it.
@@ -60,6 +62,7 @@ impl<T> Core<T> {
                     connection: None,
                     window: Window::default(),
                     merge_limit: self.settings.max_merge_bytes,
+                    mixes_groups: false,
                     is_watched: false,
                     used_at: now,
                     reconnect_at: now,

@@ -10,7 +10,7 @@ use super::lane::LaneKey;
 use super::window::REQUEST_WEIGHT;
 use super::{Core, Event, LaneId, MessageKey, Refusal, Ticket, TopicId};
 use crate::message::Placement;
-use crate::prepare::Class;
+use crate::prepare::{Class, Part};
 use crate::{Attempt, Error, InvalidMessage, Prepared, Receipts, SendStyle, Stored, Waiting};
 
 /// An accepted message or batch, until it settles.
@@ -192,7 +192,7 @@ impl<T> Core<T> {
     pub(super) fn first_lane(&mut self, topic: TopicId, prepared: &Prepared) -> LaneId {
         let class = prepared.class;
         match prepared.placement() {
-            Placement::OrderingKey(key) => self.ordered_lane(topic, key),
+            Placement::OrderingKey(key) => self.ordered_lane(topic, key, prepared.queue_hash),
             Placement::Queue(queue) => {
                 self.lane(topic, LaneKey::Chosen { class, queue: queue.clone() })
             }
@@ -213,10 +213,8 @@ impl<T> Core<T> {
         let now = self.clock.now;
         let millis = self.clock.epoch_millis(now);
         let deadline = prepared.deadline().unwrap_or_else(|| now + prepared.timeout);
-        let mut ids = SmallVec::from_buf([self.ids.next(millis)]);
-        for _ in 1..prepared.parts.len() {
-            ids.push(self.ids.next(millis));
-        }
+        let id = |part: &Part| part.message.get_id().unwrap_or_else(|| self.ids.next(millis));
+        let ids = prepared.parts.iter().map(id).collect();
         self.accepted += 1;
         let key = self.messages.insert(Pending {
             ids,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use rmq_proto::route::index_for_key;
+use rmq_proto::QueueHash;
 use smol_str::SmolStr;
 
 use super::intake::{Pending, Place};
@@ -30,6 +30,7 @@ pub(super) struct Ordering {
 }
 
 struct Pin {
+    hash: Option<QueueHash>,
     lane: LaneId,
     open_messages: usize,
     /// The sequences of messages that were behind a failed one when the key was resumed. Some may
@@ -76,7 +77,7 @@ impl<T> Core<T> {
     /// A key that always has messages open would never follow its route, and never leave a broker
     /// that is being drained. So its callers wait once, until its lane is empty.
     pub(super) fn release_stale_pins(&mut self) {
-        for ((topic, key), pin) in &self.ordering.pins {
+        for ((topic, _), pin) in &self.ordering.pins {
             let topic = &self.topics[*topic];
             let Some(route) = topic
                 .route
@@ -85,7 +86,10 @@ impl<T> Core<T> {
             else {
                 continue;
             };
-            let queue = index_for_key(key, route.queues.len()).map(|index| &route.queues[index]);
+            let queue = pin
+                .hash
+                .and_then(|hash| hash.index(route.queues.len()))
+                .map(|index| &route.queues[index]);
             if !matches!(&self.lanes[pin.lane].key, LaneKey::Ordered(pinned) if Some(pinned) == queue)
             {
                 self.admission.drain(pin.lane);
@@ -112,12 +116,18 @@ impl<T> Core<T> {
     }
 
     /// The lane where the key's open messages are, or else the one that the route gives it.
-    pub(super) fn ordered_lane(&mut self, topic: TopicId, key: &SmolStr) -> LaneId {
+    pub(super) fn ordered_lane(
+        &mut self,
+        topic: TopicId,
+        key: &SmolStr,
+        hash: Option<QueueHash>,
+    ) -> LaneId {
         if let Some(pin) = self.ordering.pins.get(&(topic, key.clone())) {
             return pin.lane;
         }
         let queues = self.topics[topic].route.as_ref().map_or(&[][..], |route| &route.queues);
-        let lane_key = index_for_key(key, queues.len())
+        let lane_key = hash
+            .and_then(|hash| hash.index(queues.len()))
             .map_or(LaneKey::Unrouted, |index| LaneKey::Ordered(queues[index].clone()));
         self.lane(topic, lane_key)
     }
@@ -129,7 +139,12 @@ impl<T> Core<T> {
             self.ordering
                 .pins
                 .entry(pin)
-                .or_insert(Pin { lane: pending.lane, open_messages: 0, behind_gap: 0..0 })
+                .or_insert(Pin {
+                    lane: pending.lane,
+                    hash: pending.prepared.queue_hash,
+                    open_messages: 0,
+                    behind_gap: 0..0,
+                })
                 .open_messages += 1;
         }
     }
@@ -156,7 +171,8 @@ impl<T> Core<T> {
             if let Placement::OrderingKey(ordering_key) =
                 self.messages[key].prepared.placement().clone()
             {
-                let lane = self.ordered_lane(topic, &ordering_key);
+                let lane =
+                    self.ordered_lane(topic, &ordering_key, self.messages[key].prepared.queue_hash);
                 self.join_lane(lane, key);
                 self.pin_ordering_key(key);
             }

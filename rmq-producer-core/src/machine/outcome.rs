@@ -31,7 +31,10 @@ impl<T> Core<T> {
 
         let (mut attempt, frame) = match ending {
             Ending::Success(frame) => match self.read_ack(&sending, frame) {
-                Ok(ack) => return self.acknowledge(&sending, sent_at, &ack),
+                Ok(ack) => {
+                    self.brokers[broker].mixes_groups = frame.version >= rmq_proto::Version::V5_3_4;
+                    return self.acknowledge(&sending, sent_at, &ack);
+                }
                 Err(error) => {
                     (self.attempt_at(sending.destination, Failure::Malformed(error)), None)
                 }

@@ -124,8 +124,15 @@ impl<T> Core<T> {
         };
         let mut limits = Limits { first_deadline: now, last_deadline: now, most_attempts: 0 };
         let (mut first_class, mut plain_size) = (None, 0);
+        let mixes_groups = self.brokers[destination.broker].mixes_groups;
 
         while let Some(key) = self.lane_head(lane) {
+            let group = |key: MessageKey| self.messages[key].prepared.message_group();
+            match sending.messages.first().map(|first| (group(*first), group(key))) {
+                Some((Some(_), Some(_))) if mixes_groups => {}
+                Some((first, next)) if first != next => break,
+                _ => {}
+            }
             let pending = &mut self.messages[key];
             let class = pending.prepared.class;
             let may_merge = matches!(class, Class::Mergeable { .. })
@@ -203,7 +210,12 @@ impl<T> Core<T> {
                 .messages
                 .iter()
                 .flat_map(|key| entries(&self.messages[*key], compressed.is_some()));
-            let request = SendMany { header, wait_for_store: message.wait_for_store, entries };
+            let request = SendMany {
+                header,
+                wait_for_store: message.wait_for_store,
+                message_group: prepared.message_group(),
+                entries,
+            };
             self.encoder.encode(head, &request, &mut link.output);
         } else {
             let id = first.ids[0].as_str();

@@ -67,7 +67,7 @@ impl<T> Core<T> {
 
         let report = self.report(&pending, &history.attempts, None);
         let Pending { prepared, ids, sender, sequence, .. } = pending;
-        let mut error = prepared.fail(cause);
+        let mut error = prepared.fail_with_ids(cause, &ids);
         let Details { cause, messages, .. } = *error.0;
         *error.0 = Details {
             cause,

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rmq_proto::batch;
 use rmq_proto::compress::Compressor;
-use rmq_proto::{MessageId, name, properties as names};
+use rmq_proto::{MessageId, QueueHash, name, properties as names};
 use smallvec::SmallVec;
 
 pub use self::prepared::Prepared;
 pub(crate) use self::prepared::{Class, Part};
 use crate::config::{MAX_DURATION, Settings};
 use crate::intercept::{Report, UserCode, catch};
-use crate::message::{Delay, Placement};
+use crate::message::{Delay, Order, Placement, check_pair};
 use crate::{
     Config, ConfigError, Error, InvalidMessage, Message, Observation, SendError, SendReport,
     SendStyle,
@@ -23,6 +23,9 @@ use crate::{
 /// Room for the properties that are added when a single message is written: its id, `WAIT=false`
 /// and a request's correlation id.
 const LATE_PROPERTIES: usize = batch::ID_PROPERTY_SIZE + 11 + 16 + MessageId::LEN;
+
+/// A batch's header names the group too, and that must fit in the room left for a broker's additions.
+const MAX_GROUP_SIZE: usize = 255;
 
 /// Turns messages into what [`Core::submit`](crate::Core::submit) takes: it runs the
 /// interceptors, checks the result and applies the namespace.
@@ -112,6 +115,10 @@ impl Preparer {
         if self.0.namespace.is_some() {
             check_topic(&prepared.topic)?;
         }
+        prepared.queue_hash = first.get_ordering_key().map(|name| match options.order {
+            Order::Key => QueueHash::of_key(name),
+            Order::Group | Order::LiteTopic => QueueHash::of_group(name),
+        });
         prepared.class = self.class(first, style);
         prepared.should_compress = self.0.compress
             && style != SendStyle::Batch
@@ -124,6 +131,10 @@ impl Preparer {
 
     fn intercept(&self, part: &mut Part, style: SendStyle) -> Result<(), Error> {
         part.versions.get_or_insert_default().original = Some(part.message.clone());
+        // What interceptors add is not the caller's change of content.
+        if let Some(id) = part.message.get_id() {
+            part.message.choose_id(id);
+        }
         if part.message.options().is_received {
             part.message.keep_user_properties();
         }
@@ -147,6 +158,10 @@ impl Preparer {
         if options.timeout.is_some_and(|timeout| timeout > MAX_DURATION) {
             return Err(InvalidMessage::OutOfRange("timeout"));
         }
+        if options.check_after.is_some_and(|time| time > MAX_DURATION) {
+            return Err(InvalidMessage::OutOfRange("time of the first check"));
+        }
+        check_order(message)?;
         match conflict(message, style) {
             Some((one, other)) => Err(InvalidMessage::Conflict(one, other)),
             None => Ok(()),
@@ -164,6 +179,18 @@ impl Preparer {
         if let Some(delay) = message.options().delay {
             let (name, value) = delay_property(delay)?;
             message.append(name, &value.to_string());
+        }
+        if let Placement::OrderingKey(name) = &message.options().placement
+            && let Some(property) = message.options().order.property()
+        {
+            message.append(property, &name.clone());
+        }
+        if let Some(priority) = message.options().priority {
+            message.append(names::PRIORITY, &priority.to_string());
+        }
+        if let Some(time) = message.options().check_after {
+            let seconds = time.as_nanos().div_ceil(1_000_000_000);
+            message.append(names::CHECK_AFTER, &seconds.to_string());
         }
         if let Some(to) = message.options().reply_to.clone() {
             message.append(names::MSG_TYPE, "reply");
@@ -191,6 +218,8 @@ impl Preparer {
             (SendStyle::Send | SendStyle::Enqueue, None)
                 if self.0.merge
                     && !message.steers_server
+                    && options.priority.is_none()
+                    && options.order != Order::LiteTopic
                     && options.reply_to.is_none()
                     && !is_retry(message)
                     && message.properties.len() + LATE_PROPERTIES <= batch::MAX_PROPERTIES_SIZE =>
@@ -204,10 +233,16 @@ impl Preparer {
     fn check_batch(&self, batch: &Prepared) -> Result<(), InvalidMessage> {
         check_size("a batch length", batch.parts.len(), batch::MAX_ENTRIES)?;
         check_size("a batch size", batch.wire_size(), self.0.max_body_size)?;
+        let mut ids: Vec<_> = batch.parts.iter().filter_map(|part| part.message.get_id()).collect();
+        ids.sort_unstable();
+        if let Some(pair) = ids.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(InvalidMessage::RepeatedId(pair[0]));
+        }
         let first = &batch.first().message;
         for Part { message, .. } in &batch.parts[1..] {
             let shared = [
                 ("topic", self.0.wrap(&message.topic) == batch.topic),
+                ("message group", message.get_message_group() == first.get_message_group()),
                 (
                     "queue, ordering key or selector",
                     message.options().placement.agrees_with(&first.options().placement),
@@ -238,21 +273,51 @@ fn check_size(what: &'static str, size: usize, limit: usize) -> Result<(), Inval
     Ok(())
 }
 
+fn check_order(message: &Message) -> Result<(), InvalidMessage> {
+    let (order, name) = (message.options().order, message.get_ordering_key());
+    let is_bare = message.steers_server && message.get_property(names::SHARDING_KEY).is_some();
+    if is_bare && (name.is_none() || order != Order::Key) {
+        return Err(InvalidMessage::BareMessageGroup);
+    }
+    let Some((property, name)) = order.property().zip(name) else { return Ok(()) };
+    check_pair(property, name)?;
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+    if order == Order::LiteTopic && !name.bytes().all(is_plain) {
+        return Err(InvalidMessage::LiteTopic { name: name.into() });
+    }
+    check_size(order.describe(), name.len(), MAX_GROUP_SIZE)
+}
+
 /// Two things asked for of which a broker would honour only one.
 fn conflict(message: &Message, style: SendStyle) -> Option<(&'static str, &'static str)> {
     let options = message.options();
     let is_ordered = matches!(options.placement, Placement::OrderingKey(_));
+    let order = options.order.describe();
     let (is_delayed, is_reply) = (options.delay.is_some(), options.reply_to.is_some());
     if options.reconsume.is_some() && !is_retry(message) {
         return Some(("a reconsume count", "a topic that is not a `%RETRY%` topic"));
     }
-    // The broker chooses the queue by the priority, whatever the request names.
-    let has_priority = message.steers_server && message.get_property(names::PRIORITY).is_some();
-    if has_priority && options.placement != Placement::Any {
-        return Some(("a priority", if is_ordered { "an ordering key" } else { "a chosen queue" }));
+    if options.check_after.is_some() && style != SendStyle::Transaction {
+        return Some(("a time for the first check", "a send that is not a transaction"));
+    }
+    // Brokers choose the queue by the priority, and drop it from a message of another type.
+    let has_priority = options.priority.is_some()
+        || message.steers_server && message.get_property(names::PRIORITY).is_some();
+    if has_priority {
+        let others = [
+            (order, is_ordered),
+            ("a chosen queue", options.placement != Placement::Any),
+            ("a delay", is_delayed),
+            ("a reply", is_reply),
+            ("a transaction", style == SendStyle::Transaction),
+            ("a batch", style == SendStyle::Batch),
+        ];
+        if let Some((other, _)) = others.into_iter().find(|(_, is_asked)| *is_asked) {
+            return Some(("a priority", other));
+        }
     }
     if is_delayed && (is_ordered || is_reply) {
-        return Some(("a delay", if is_ordered { "an ordering key" } else { "a reply" }));
+        return Some(("a delay", if is_ordered { order } else { "a reply" }));
     }
     let (call, allows_order, allows_delay, allows_reply) = match style {
         SendStyle::Send | SendStyle::Enqueue => return None,
@@ -263,7 +328,7 @@ fn conflict(message: &Message, style: SendStyle) -> Option<(&'static str, &'stat
     };
     let is_batch = style == SendStyle::Batch;
     let refused = [
-        ("an ordering key", is_ordered && !allows_order),
+        (order, is_ordered && (!allows_order || is_batch && options.order == Order::LiteTopic)),
         ("a delay", is_delayed && !allows_delay),
         ("a reply", is_reply && !allows_reply),
         // A broker loses the flag when it stores a half message again for a check-back.
@@ -278,7 +343,7 @@ fn delay_property(delay: Delay) -> Result<(&'static str, u128), InvalidMessage> 
     /// Far past any broker's limit, and far from overflowing its arithmetic.
     const MAX_MILLIS: u128 = 1 << 48;
     let (name, span) = match delay {
-        Delay::Level(level @ 1..=18) => return Ok((names::DELAY, level.into())),
+        Delay::Level(level @ 1..) => return Ok((names::DELAY, level.into())),
         Delay::Level(level) => return Err(InvalidMessage::DelayLevel(level)),
         Delay::For(delay) => (names::TIMER_DELAY_MS, delay),
         Delay::Until(time) => {

@@ -4,15 +4,15 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rmq_proto::Version;
 use rmq_proto::batch::Entry;
 use rmq_proto::compress::Compressor;
+use rmq_proto::{MessageId, QueueHash, Version};
 use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
 use crate::intercept::{UserCode, catch};
 use crate::message::Placement;
-use crate::{Error, InvalidMessage, Message, Queue, SendError, SendStyle};
+use crate::{Error, InvalidMessage, Message, Queue, SendError, SendStyle, Stored};
 
 /// A message or a batch that is ready to be submitted.
 #[must_use]
@@ -22,6 +22,8 @@ pub struct Prepared {
     pub(crate) topic: SmolStr,
     pub(crate) style: SendStyle,
     pub(crate) class: Class,
+    /// Of its ordering key, message group or lite topic.
+    pub(crate) queue_hash: Option<QueueHash>,
     pub(super) should_compress: bool,
     pub(crate) called_at: Instant,
     pub(crate) timeout: Duration,
@@ -85,6 +87,19 @@ impl Prepared {
         &self.first().message.topic
     }
 
+    /// The index among the topic's `queue_count` queues that its ordering key, message group or
+    /// lite topic picks. `None` if it has none of them, or there are no queues.
+    #[inline]
+    pub fn queue_index(&self, queue_count: usize) -> Option<usize> {
+        self.queue_hash?.index(queue_count)
+    }
+
+    /// The message group, which all members of a batch share.
+    #[inline]
+    pub fn message_group(&self) -> Option<&str> {
+        self.first().message.get_message_group()
+    }
+
     /// The size of its bodies before compression.
     #[inline]
     pub fn body_len(&self) -> usize {
@@ -146,7 +161,15 @@ impl Prepared {
     /// Gives up before acceptance, with an error that hands the messages back.
     #[cold]
     pub fn fail(self, cause: Error) -> SendError {
-        SendError::unsent(cause, self.parts.into_iter().map(Part::into_original).collect())
+        self.fail_with_ids(cause, &[])
+    }
+
+    /// Gives up after acceptance under `ids`, one for each message. The messages that the error
+    /// hands back keep them.
+    #[cold]
+    pub fn fail_with_ids(self, cause: Error, ids: &[MessageId]) -> SendError {
+        let messages = self.parts.into_iter().map(Part::into_original).collect();
+        SendError::new(cause, Stored::No, messages, ids.to_vec())
     }
 
     /// A message that the producer itself sends, already in its final form.
@@ -163,7 +186,16 @@ impl Prepared {
         timeout: Duration,
     ) -> Self {
         let (topic, class) = (SmolStr::default(), Class::Alone);
-        Self { parts, topic, style, class, should_compress: false, called_at: now, timeout }
+        Self {
+            parts,
+            topic,
+            style,
+            class,
+            queue_hash: None,
+            should_compress: false,
+            called_at: now,
+            timeout,
+        }
     }
 
     #[inline]

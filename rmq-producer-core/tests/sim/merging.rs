@@ -112,7 +112,7 @@ fn only_messages_that_agree_share_a_request() {
     let plain = message().ordering_key("k");
     let compressed = sized(8000).ordering_key("k");
     let hasty = plain.clone().wait_for_store(false);
-    let sharded = plain.clone().property("__SHARDINGKEY", "s");
+    let sharded = plain.clone().property("__STEERS", "s");
     for message in [plain, compressed, hasty.clone(), sharded] {
         sim.enqueue(message.clone());
         sim.enqueue(message);

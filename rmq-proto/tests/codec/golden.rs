@@ -181,7 +181,12 @@ fn a_batch_has_javas_fields_and_entries() {
                 properties,
                 id,
             });
-            let send = SendMany { header: send_header(frame), wait_for_store: true, entries };
+            let send = SendMany {
+                header: send_header(frame),
+                wait_for_store: true,
+                message_group: None,
+                entries,
+            };
 
             // Brokers copy the header's properties into each entry, so ours has none.
             let (ours, body) = written(java.format, &send);

@@ -110,7 +110,7 @@ fn send_frame(
     Ok(if workload.mode == Mode::Batches {
         let entries =
             messages.iter().map(|(id, body)| Entry { flag: 0, body, properties: &properties, id });
-        let request = SendMany { header, wait_for_store: true, entries };
+        let request = SendMany { header, wait_for_store: true, message_group: None, entries };
         encode(RequestCode::SEND, slot, &request)
     } else {
         let (id, body) = &messages[0];

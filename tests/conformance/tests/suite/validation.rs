@@ -42,7 +42,7 @@ fn a_bad_message_never_leaves(runtime: Runtime) {
         (message(0).property("DELAY", "3"), reserved("DELAY")),
         (message(0).property("TIMER_DELIVER_MS", "1"), reserved("TIMER_DELIVER_MS")),
         (message(0).property("TRAN_MSG", "true"), reserved("TRAN_MSG")),
-        (message(0).delay_level(19), Invalid::DelayLevel(19)),
+        (message(0).delay_level(0), Invalid::DelayLevel(0)),
         (message(0).delay(Duration::MAX), Invalid::OutOfRange("delay")),
         (message(0).timeout(Duration::MAX), Invalid::OutOfRange("timeout")),
     ];

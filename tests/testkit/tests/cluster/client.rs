@@ -32,7 +32,7 @@ pub(crate) fn many<'a>(
     properties: &'a str,
 ) -> SendMany<'a, impl Iterator<Item = Entry<'a>> + Clone> {
     let entries = ids.iter().map(move |id| Entry { flag: 3, body: &BODY, properties, id });
-    SendMany { header: HEADER, wait_for_store: false, entries }
+    SendMany { header: HEADER, wait_for_store: false, message_group: None, entries }
 }
 
 pub(crate) fn ids(count: u16) -> Vec<MessageId> {

@@ -1,18 +1,21 @@
 //! What a user sends.
 
+mod options;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use rmq_proto::MessageId;
 use rmq_proto::properties::{self, KEYS, TAGS};
 use rmq_proto::request::Reconsume;
 use smol_str::SmolStr;
 
+pub(crate) use self::options::{Delay, Options, Order, Placement};
+use self::options::{Identity, NO_OPTIONS};
 use crate::intercept::UserCode;
 use crate::{InvalidMessage, Queue, ReplyAddress};
-
-pub(crate) type Selector = dyn Fn(&Message, &[Queue]) -> usize + Send + Sync;
 
 /// A message, with the options for sending it.
 ///
@@ -24,7 +27,9 @@ pub(crate) type Selector = dyn Fn(&Message, &[Queue]) -> usize + Send + Sync;
 /// let message = Message::new("orders", "hello").tag("created").property("shop", "eu");
 /// assert_eq!(message.get_property("shop"), Some("eu"));
 /// ```
-#[derive(Clone, PartialEq, Eq)]
+///
+/// Two messages are equal when their content and options are, whatever their ids.
+#[derive(Clone, Eq)]
 #[must_use]
 pub struct Message {
     pub(crate) topic: SmolStr,
@@ -36,52 +41,6 @@ pub struct Message {
     pub(crate) has_keys: bool,
     pub(crate) steers_server: bool,
     options: Option<Box<Options>>,
-}
-
-/// What few messages have, kept apart so that the others stay small.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Options {
-    pub(crate) placement: Placement,
-    pub(crate) delay: Option<Delay>,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) reconsume: Option<Reconsume>,
-    pub(crate) reply_to: Option<Box<ReplyAddress>>,
-    /// Whether it came from a broker, and so has the broker's own properties too.
-    pub(crate) is_received: bool,
-    /// The first thing that a setter could not accept.
-    pub(crate) fault: Option<Box<InvalidMessage>>,
-}
-
-static NO_OPTIONS: Options = Options {
-    placement: Placement::Any,
-    delay: None,
-    timeout: None,
-    reconsume: None,
-    reply_to: None,
-    is_received: false,
-    fault: None,
-};
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Placement {
-    Any,
-    Queue(Queue),
-    OrderingKey(SmolStr),
-    Selector(UserCode<Selector>),
-}
-
-impl Placement {
-    /// Whether both can be in one batch. Closures cannot be compared: the first selector decides.
-    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Selector(_), Self::Selector(_))) || self == other
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Delay {
-    Level(u8),
-    For(Duration),
-    Until(SystemTime),
 }
 
 impl Message {
@@ -133,8 +92,20 @@ impl Message {
 
     /// Sets a number that is passed to consumers untouched. A transaction cannot have one, since
     /// brokers lose it at a check-back.
-    pub fn flag(self, flag: i32) -> Self {
+    pub fn flag(mut self, flag: i32) -> Self {
+        self.content_changes();
         Self { flag, ..self }
+    }
+
+    /// Sends under this id rather than a new one, so that consumers can tell a second send of the
+    /// message from another message. Brokers store both. Get the id from the producer's `new_id`:
+    /// Apache's tools find a message by the time in its id.
+    ///
+    /// A message that an error hands back has the id of that send, chosen or not, until its content
+    /// is changed: its topic, body, tag, keys, properties, flag, group, lite topic or priority.
+    pub fn id(mut self, id: MessageId) -> Self {
+        self.choose_id(id);
+        self
     }
 
     /// With `false`, a broker that flushes or replicates synchronously answers without waiting
@@ -160,7 +131,43 @@ impl Message {
     /// enqueued message fails, later ones of its key fail too until the key is resumed. A
     /// message that `enqueue` itself refuses pauses nothing, since its caller has seen that.
     pub fn ordering_key(self, key: impl AsRef<str>) -> Self {
-        self.place(Placement::OrderingKey(SmolStr::new(key)))
+        self.order_by(Order::Key, key.as_ref())
+    }
+
+    /// Puts the message in a group of a 5.x `FIFO` topic, which consumers see.
+    ///
+    /// The group is also the message's [`ordering_key`](Self::ordering_key), but picks the queue
+    /// that Apache's gRPC producers get for it. It has 1 to 255 bytes.
+    pub fn message_group(self, group: impl AsRef<str>) -> Self {
+        self.order_by(Order::Group, group.as_ref())
+    }
+
+    /// Also files the message under a lite topic, to which consumers of a `LITE` topic subscribe.
+    /// Brokers before 5.5 ignore it.
+    ///
+    /// The name is 1 to 255 of `A-Z a-z 0-9 _ -`. It orders and places the message as a
+    /// [`message_group`](Self::message_group) does. Such messages are not merged.
+    pub fn lite_topic(self, name: impl AsRef<str>) -> Self {
+        self.order_by(Order::LiteTopic, name.as_ref())
+    }
+
+    /// Sets the priority on a `PRIORITY` topic. Brokers before 5.4 ignore it.
+    ///
+    /// The broker stores the message in the queue of that number, or in its last. So it can have no
+    /// other placement, nor a delay or a transaction, and is not merged.
+    pub fn priority(mut self, priority: u32) -> Self {
+        self.content_changes();
+        self.options_mut().priority = Some(priority);
+        self
+    }
+
+    /// For a transaction: the broker first asks the checker after this long, rounded up to seconds,
+    /// and not after its own `transactionTimeOut`.
+    ///
+    /// A 5.x broker refuses a commit or rollback that comes later, and leaves it to the checker.
+    pub fn check_after(mut self, time: Duration) -> Self {
+        self.options_mut().check_after = Some(time);
+        self
     }
 
     /// Sends to the queue whose index `selector` returns. It runs once, on the caller, and is
@@ -172,8 +179,9 @@ impl Message {
         self.place(Placement::Selector(UserCode(Arc::new(selector))))
     }
 
-    /// Delays delivery by one of the broker's levels, 1 to 18. By default they are 1 s, 5 s, 10 s,
-    /// 30 s, 1 to 10 minutes, 20 and 30 minutes, 1 and 2 hours.
+    /// Delays delivery by one of the broker's levels, from 1. By default there are 18: 1 s, 5 s,
+    /// 10 s, 30 s, 1 to 10 minutes, 20 and 30 minutes, 1 and 2 hours. A broker takes a level past
+    /// the end of its `messageDelayLevel` for its last.
     pub fn delay_level(self, level: u8) -> Self {
         self.postpone(Delay::Level(level))
     }
@@ -230,7 +238,8 @@ impl Message {
         self.flag
     }
 
-    /// The ordering key.
+    /// The name that keeps it in order, and by which it is paused and resumed: its ordering key,
+    /// message group or lite topic.
     pub fn get_ordering_key(&self) -> Option<&str> {
         match &self.options().placement {
             Placement::OrderingKey(key) => Some(key),
@@ -238,13 +247,98 @@ impl Message {
         }
     }
 
+    /// The message group.
+    pub fn get_message_group(&self) -> Option<&str> {
+        self.get_ordering_key().filter(|_| self.options().order == Order::Group)
+    }
+
+    /// The lite topic.
+    pub fn get_lite_topic(&self) -> Option<&str> {
+        self.get_ordering_key().filter(|_| self.options().order == Order::LiteTopic)
+    }
+
+    /// The [`id`](Self::id) that it will be sent under, unless that is to be a new one.
+    #[inline]
+    pub fn get_id(&self) -> Option<MessageId> {
+        match self.options().identity {
+            Identity::Fresh => None,
+            Identity::Chosen(id) | Identity::Kept(id) => Some(id),
+        }
+    }
+
+    /// The priority.
+    pub fn get_priority(&self) -> Option<u32> {
+        self.options().priority
+    }
+
+    /// The time until a transaction's first check.
+    pub fn get_check_after(&self) -> Option<Duration> {
+        self.options().check_after
+    }
+
+    /// The chosen queue.
+    pub fn get_queue(&self) -> Option<&Queue> {
+        match &self.options().placement {
+            Placement::Queue(queue) => Some(queue),
+            _ => None,
+        }
+    }
+
+    /// The selector.
+    pub fn get_selector(&self) -> Option<impl Fn(&Message, &[Queue]) -> usize> {
+        match &self.options().placement {
+            Placement::Selector(UserCode(selector)) => Some(&**selector),
+            _ => None,
+        }
+    }
+
+    /// The delay level.
+    pub fn get_delay_level(&self) -> Option<u8> {
+        let Delay::Level(level) = self.options().delay? else { return None };
+        Some(level)
+    }
+
+    /// What [`delay`](Self::delay) set.
+    pub fn get_delay(&self) -> Option<Duration> {
+        let Delay::For(delay) = self.options().delay? else { return None };
+        Some(delay)
+    }
+
+    /// What [`deliver_at`](Self::deliver_at) set.
+    pub fn get_deliver_at(&self) -> Option<SystemTime> {
+        let Delay::Until(time) = self.options().delay? else { return None };
+        Some(time)
+    }
+
+    /// The message's own timeout.
+    pub fn get_timeout(&self) -> Option<Duration> {
+        self.options().timeout
+    }
+
+    /// Whether a broker waits for its disk and replicas before it answers.
+    pub fn get_wait_for_store(&self) -> bool {
+        self.wait_for_store
+    }
+
+    /// The `times` and `max` that [`reconsumed`](Self::reconsumed) set.
+    pub fn get_reconsumed(&self) -> Option<(u16, u16)> {
+        self.options().reconsume.map(|Reconsume { times, max }| (times, max))
+    }
+
+    /// Where a [`reply`](Self::reply) goes.
+    pub fn get_reply_address(&self) -> Option<&ReplyAddress> {
+        self.options().reply_to.as_deref()
+    }
+
     /// Replaces the topic.
     pub fn set_topic(&mut self, topic: impl AsRef<str>) {
+        self.content_changes();
         self.topic = SmolStr::new(topic);
     }
 
     /// Replaces the body.
     pub fn set_body(&mut self, body: impl Into<Bytes>) {
+        self.content_changes();
         self.body = body.into();
     }
 
@@ -325,11 +419,9 @@ impl Message {
 
     #[inline(always)]
     fn put(&mut self, name: &str, value: &str) {
-        if name.is_empty() || value.is_empty() {
-            return self.fail(InvalidMessage::EmptyProperty { name: name.into() });
-        }
-        if properties::has_separator(name) || properties::has_separator(value) {
-            return self.fail(InvalidMessage::Separator { name: name.into() });
+        self.content_changes();
+        if let Err(fault) = check_pair(name, value) {
+            return self.fail(fault);
         }
         if self.is_oversized() {
             return;
@@ -348,12 +440,42 @@ impl Message {
         self.properties.len() > properties::MAX_SIZE
     }
 
+    pub(crate) fn choose_id(&mut self, id: MessageId) {
+        self.options_mut().identity = Identity::Chosen(id);
+    }
+
+    /// Has it sent under `id` again, for as long as it stays the same message.
+    pub(crate) fn keep_id(&mut self, id: MessageId) {
+        self.options_mut().identity = Identity::Kept(id);
+    }
+
+    /// Under its old id, consumers would drop the new content as a copy.
+    #[inline]
+    fn content_changes(&mut self) {
+        if let Some(Options { identity: identity @ Identity::Kept(_), .. }) =
+            self.options.as_deref_mut()
+        {
+            *identity = Identity::Fresh;
+        }
+    }
+
+    fn order_by(mut self, order: Order, name: &str) -> Self {
+        let old = std::mem::replace(&mut self.options_mut().order, order);
+        if self.get_ordering_key().is_some() && old != order {
+            self.fail(InvalidMessage::Conflict(old.describe(), order.describe()));
+        }
+        if order != Order::Key {
+            self.content_changes();
+        }
+        self.place(Placement::OrderingKey(SmolStr::new(name)))
+    }
+
     fn place(mut self, placement: Placement) -> Self {
         let old = std::mem::replace(&mut self.options_mut().placement, placement);
         let is_key = |placement: &Placement| matches!(placement, Placement::OrderingKey(_));
         // Replacing one queue by another is a choice; losing or gaining order by it is a mistake.
         if old != Placement::Any && is_key(&old) != is_key(&self.options().placement) {
-            self.fail(InvalidMessage::Conflict("an ordering key", "a chosen queue"));
+            self.fail(InvalidMessage::Conflict(self.options().order.describe(), "a chosen queue"));
         }
         self
     }
@@ -366,6 +488,26 @@ impl Message {
     #[cold]
     fn fail(&mut self, fault: InvalidMessage) {
         self.options_mut().fault.get_or_insert_with(|| Box::new(fault));
+    }
+}
+
+#[inline(always)]
+pub(crate) fn check_pair(name: &str, value: &str) -> Result<(), InvalidMessage> {
+    if name.is_empty() || value.is_empty() {
+        return Err(InvalidMessage::EmptyProperty { name: name.into() });
+    }
+    if properties::has_separator(name) || properties::has_separator(value) {
+        return Err(InvalidMessage::Separator { name: name.into() });
+    }
+    Ok(())
+}
+
+/// Options that were never set equal options that are all at their defaults.
+impl PartialEq for Message {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.topic, &self.body, &self.properties, self.flag, self.wait_for_store)
+            == (&other.topic, &other.body, &other.properties, other.flag, other.wait_for_store)
+            && self.options() == other.options()
     }
 }
 
