@@ -17,6 +17,7 @@ pages! {
     performance: "docs/performance.md",
     rmq_send: "docs/rmq-send.md",
     sending: "docs/sending.md",
+    testing: "docs/testing.md",
     transactions: "docs/transactions.md",
     troubleshooting: "docs/troubleshooting.md",
     visibility: "docs/visibility.md",

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use rmq_testkit::{Cluster, HalfState, Reply, RequestCode};
+use rmq_testkit::{Cluster, HalfState, Reply, RequestCode, TopicType};
 use rmq_tokio::{Message, Producer, Stored, TransactionProducer, TransactionState};
 use tokio::time::{Instant, advance, sleep};
 
@@ -139,6 +139,61 @@ async fn an_overloaded_broker_stores_nothing() {
     cluster.broker("a").clear_script();
     producer.send(message("four")).await.unwrap();
     assert_eq!(bodies(&cluster), ["four"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_young_half_is_not_checked() {
+    let cluster = Cluster::builder().topic(TOPIC, 4).start_in_memory();
+    let checker = |_| async { TransactionState::Commit };
+    let producer = TransactionProducer::connect(cluster.config("shop"), [TOPIC], checker);
+    let producer = producer.await.unwrap();
+    sleep(27 * SECOND).await;
+    drop(producer.begin(message("young")).await.unwrap());
+    sleep(30 * SECOND).await;
+    assert_eq!(cluster.broker("a").halves().len(), 1);
+    sleep(4 * SECOND).await;
+    assert_eq!(bodies(&cluster), ["young"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_master_has_the_messages_and_the_timers() {
+    let (cluster, producer) = start().await;
+    producer.send(message("before")).await.unwrap();
+    producer.send(message("timer").delay(HOUR)).await.unwrap();
+    let (old, new) = (cluster.broker("a"), cluster.change_master("a"));
+    assert_eq!(old.open_connections(), 1);
+
+    sleep(HOUR).await;
+    producer.send(message("after")).await.unwrap();
+    assert_eq!(bodies(&cluster), ["before", "timer", "after"]);
+    assert_eq!(new.requests(RequestCode::SEND).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_proxy_enforces_topic_types() {
+    use TopicType::{Delay, Mixed, Normal, Transaction};
+    for has_proxy in [false, true] {
+        for declared in [Normal, Delay, Transaction, Mixed] {
+            let plan = Cluster::builder().typed_topic(TOPIC, 4, declared);
+            let cluster = if has_proxy { plan.proxy() } else { plan }.start_in_memory();
+            let checker = |_| async { TransactionState::Unknown };
+            let producer = TransactionProducer::connect(cluster.config("shop"), [TOPIC], checker);
+            let producer = producer.await.unwrap();
+            let errors = [
+                (Normal, producer.send(message("plain")).await.err()),
+                (Normal, producer.send_batch([message("one"), message("two")]).await.err()),
+                (Delay, producer.send(message("timer").delay(HOUR)).await.err()),
+                (Delay, producer.send(message("level").delay_level(1)).await.err()),
+                (Transaction, producer.begin(message("half")).await.err()),
+            ];
+            for (actual, error) in errors {
+                let fits = !has_proxy || declared == actual || declared == Mixed;
+                let expected = (!fits).then_some(Stored::No);
+                let stored = error.as_ref().map(|error| error.stored());
+                assert_eq!(stored, expected, "{actual} to {declared}: {error:?}");
+            }
+        }
+    }
 }
 
 #[tokio::test]

@@ -128,6 +128,10 @@ impl Broker {
         self.update_now(|broker, now| broker.reply_to(request, body.into(), now))
     }
 
+    pub(crate) fn is_master(&self) -> bool {
+        self.read(|broker| broker.role == model::Role::Master)
+    }
+
     fn read<R>(&self, read: impl FnOnce(&model::Broker) -> R) -> R {
         if self.state.read(|state| state.clock.drives_brokers()) {
             // What has fallen due is delivered first.

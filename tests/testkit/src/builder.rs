@@ -6,7 +6,7 @@ use rmq_proto::Version;
 use rmq_proto::frame::Format;
 
 use crate::Cluster;
-use crate::model::{Acl, Settings};
+use crate::model::{Acl, Settings, TopicType};
 use crate::net::DEFAULT_TIMEOUT;
 
 /// Describes a [`Cluster`] before it starts.
@@ -23,7 +23,8 @@ use crate::net::DEFAULT_TIMEOUT;
 pub struct Builder {
     pub(crate) name_servers: usize,
     pub(crate) brokers: Vec<String>,
-    pub(crate) topics: Vec<(String, u32)>,
+    pub(crate) topics: Vec<(String, u32, TopicType)>,
+    pub(crate) has_proxy: bool,
     pub(crate) settings: Settings,
     pub(crate) ip: IpAddr,
     pub(crate) timeout: Duration,
@@ -35,6 +36,7 @@ impl Default for Builder {
             name_servers: 1,
             brokers: vec!["a".into()],
             topics: Vec::new(),
+            has_proxy: false,
             settings: Settings::default(),
             ip: Ipv4Addr::LOCALHOST.into(),
             timeout: DEFAULT_TIMEOUT,
@@ -54,9 +56,20 @@ impl Builder {
     }
 
     /// Creates a topic with this many queues on every broker, those that join later included.
-    pub fn topic(mut self, topic: &str, queues: u32) -> Self {
-        self.topics.push((topic.into(), queues));
+    pub fn topic(self, topic: &str, queues: u32) -> Self {
+        self.typed_topic(topic, queues, TopicType::Normal)
+    }
+
+    /// [`topic`](Self::topic), with a type for the [proxy](Self::proxy) to enforce.
+    pub fn typed_topic(mut self, topic: &str, queues: u32, topic_type: TopicType) -> Self {
+        self.topics.push((topic.into(), queues, topic_type));
         self
+    }
+
+    /// Puts each broker behind a 5.x proxy, which refuses a message that does not fit its topic's
+    /// type, and [handles transactions in its own way](crate::model::Broker::put_behind_proxy).
+    pub fn proxy(self) -> Self {
+        Self { has_proxy: true, ..self }
     }
 
     /// Whether brokers create a topic on first use. The default is true.

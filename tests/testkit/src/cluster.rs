@@ -1,12 +1,16 @@
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 use std::{fmt, io, panic, thread};
 
 use crate::clock::Clock;
-use crate::model::{self, Message};
+use crate::model::{self, Message, Role};
 use crate::net::{Monitor, lock};
 use crate::state::{ServerId, State};
 use crate::{Broker, Builder, NameServer, Server};
+
+/// Appears in offset ids. Nothing listens on it.
+const PORT_BEHIND_PROXY: u16 = 10911;
 
 /// Name servers and brokers on loopback ports. Dropping it stops every thread and socket.
 pub struct Cluster {
@@ -98,6 +102,25 @@ impl Cluster {
         self.start_broker(name).expect("a loopback port is free")
     }
 
+    /// Elects a replica of the broker `name`, with all its messages, and gives that new master.
+    ///
+    /// Routes change at once. The old master keeps its connections, and refuses what they bring.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such broker, or a loopback port cannot be opened.
+    #[track_caller]
+    pub fn change_master(&self, name: &str) -> Broker {
+        let index = self.broker(name).index;
+        let elect = |state: &mut State, address| {
+            let mut new = state.brokers[index].replicate();
+            new.set_address(address);
+            state.brokers[index].role = Role::Replica;
+            new
+        };
+        self.start_model(elect).expect("a loopback port is free")
+    }
+
     /// Creates a topic with this many queues on every broker.
     pub fn create_topic(&self, topic: &str, queues: u32) {
         self.brokers().iter().for_each(|broker| broker.create_topic(topic, queues));
@@ -107,7 +130,8 @@ impl Cluster {
     /// stored them. [Half](Broker::halves) and [scheduled](Broker::scheduled) ones are not among
     /// them yet.
     pub fn messages(&self, topic: &str) -> Vec<Message> {
-        self.brokers().iter().flat_map(|broker| broker.messages(topic)).collect()
+        let masters = self.brokers().into_iter().filter(Broker::is_master);
+        masters.flat_map(|broker| broker.messages(topic)).collect()
     }
 
     /// Waits until `topic` has at least `count` [messages](Self::messages), and gives them all.
@@ -116,7 +140,10 @@ impl Cluster {
         self.state.wait_for_count(
             self.plan.timeout,
             format_args!("{count} messages in the topic {topic}"),
-            |state| state.brokers.iter().map(|broker| broker.messages(topic).len()).sum(),
+            |state| {
+                let masters = state.brokers.iter().filter(|broker| broker.role == Role::Master);
+                masters.map(|broker| broker.messages(topic).len()).sum()
+            },
             count..,
         );
         self.messages(topic)
@@ -135,14 +162,32 @@ impl Cluster {
     }
 
     fn start_broker(&self, name: &str) -> io::Result<Broker> {
+        self.start_model(|_, address| {
+            let mut model = model::Broker::new(name, address, self.plan.settings.clone());
+            for (topic, queues, topic_type) in &self.plan.topics {
+                model.create_topic(topic, *queues);
+                model.topic_types.insert(topic.clone(), *topic_type);
+            }
+            if self.plan.has_proxy {
+                model.put_behind_proxy(SocketAddr::new(address.ip(), PORT_BEHIND_PROXY));
+                model.checks_topic_types = true;
+            }
+            model
+        })
+    }
+
+    fn start_model(
+        &self,
+        make: impl FnOnce(&mut State, SocketAddr) -> model::Broker,
+    ) -> io::Result<Broker> {
         let mut brokers = lock(&self.brokers);
         let index = brokers.len();
         let server = self.start_server(ServerId::Broker(index))?;
-        let mut model = model::Broker::new(name, server.address(), self.plan.settings.clone());
-        for (topic, queues) in &self.plan.topics {
-            model.create_topic(topic, *queues);
-        }
-        self.state.update(|state| state.brokers.push(model));
+        let address = server.address();
+        self.state.update(|state| {
+            let model = make(state, address);
+            state.brokers.push(model);
+        });
         let broker = Broker { server, index };
         brokers.push(broker.clone());
         Ok(broker)

@@ -38,6 +38,8 @@
 //! | See what was stored or sent | [`Cluster::messages`], [`Server::requests`] |
 //! | Refuse, delay, hold or lose a request | [`Reply`], [`Server::script`], [`Server::intercept`] |
 //! | Crash or freeze a server | [`Server::stop`], [`Server::restart`], [`Server::pause`] |
+//! | Overload a broker, or fail over | [`Broker::overload`], [`Cluster::change_master`] |
+//! | Enforce topic types, as the 5.x proxy does | [`Builder::proxy`], [`Builder::typed_topic`] |
 //! | Change routes | [`Cluster::add_broker`], [`Broker::set_listing`], [`NameServer::set_route`] |
 //! | Choose a version, ACL or IPv6 | [`Builder`] |
 //! | Send check-backs and replies | [`Broker::check_transactions`], [`Broker::reply_to`] |
@@ -54,7 +56,7 @@
 //!
 //! # What differs from real servers
 //!
-//! There are no consumers, replicas, TLS or disks. Each connection's requests are carried out in
+//! There are no consumers, live replicas, TLS or disks. Each connection's requests are carried out in
 //! order, idle connections stay open, and routes follow the brokers at once.
 
 pub mod model;
@@ -81,7 +83,7 @@ pub use broker::Broker;
 pub use builder::Builder;
 pub use cluster::Cluster;
 pub use discovery::Discovery;
-pub use model::{Acl, AclVersion, Content, HalfState, Listing, Message};
+pub use model::{Acl, AclVersion, Content, HalfState, Listing, Message, TopicType};
 pub use name_server::NameServer;
 pub use relay::Relay;
 pub use request::Request;

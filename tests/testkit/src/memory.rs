@@ -72,7 +72,7 @@ async fn check_transactions(state: Weak<Monitor<State>>, first: Instant) {
             for index in 0..state.brokers.len() {
                 let node = state.node(ServerId::Broker(index));
                 if node.listening.is_some() && !node.paused {
-                    state.with_broker(index, |broker, now| broker.check_transactions(now));
+                    state.with_broker(index, |broker, now| broker.check_due_transactions(now));
                 }
             }
         });

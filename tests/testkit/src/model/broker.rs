@@ -8,7 +8,7 @@ use rmq_proto::{RequestCode, ResponseCode, Version};
 use super::packet::Refusal;
 use super::proxy::Proxy;
 use super::store::Store;
-use super::{Half, Message, Packet, Role, Scheduled, Settings, release};
+use super::{Half, Message, Packet, Role, Scheduled, Settings, TopicType, release};
 
 const DEFAULT_TOPIC_QUEUES: u32 = 8;
 
@@ -64,6 +64,10 @@ pub struct Broker {
     /// Makes the next send store at most this many of its messages and then fail, as DLedger does
     /// when the leader steps down or the quorum is late.
     pub fail_send_after: Option<usize>,
+    /// The type of each topic that is not [normal](TopicType::Normal).
+    pub topic_types: BTreeMap<String, TopicType>,
+    /// Whether sends must fit their topic's type, as a proxy demands unless it is told not to.
+    pub checks_topic_types: bool,
     pub(super) proxy: Option<Proxy>,
     pub(super) store: Store,
     pub(super) halves: Vec<Half>,
@@ -87,6 +91,8 @@ impl Broker {
             advertised: java_address(address),
             role: Role::default(),
             fail_send_after: None,
+            topic_types: BTreeMap::new(),
+            checks_topic_types: false,
             proxy: None,
             store: Store::new(name, address),
             halves: Vec::new(),
@@ -103,9 +109,11 @@ impl Broker {
         &self.store.broker
     }
 
-    /// Changes the address in its routes and in new offset ids.
+    /// Changes the address in its routes and, unless it is a proxy's, in new offset ids.
     pub fn set_address(&mut self, address: SocketAddr) {
-        self.store.host = address;
+        if self.proxy.is_none() {
+            self.store.host = address;
+        }
         self.advertised = java_address(address);
     }
 
@@ -117,6 +125,7 @@ impl Broker {
     /// Forgets a topic. Its messages stay.
     pub fn delete_topic(&mut self, topic: &str) {
         self.topics.remove(topic);
+        self.topic_types.remove(topic);
     }
 
     /// How many queues `topic` has here, if it exists.

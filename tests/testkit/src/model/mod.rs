@@ -35,6 +35,7 @@ mod send;
 mod settings;
 mod store;
 mod timer;
+mod topic_type;
 mod transaction;
 
 pub use acl::{Acl, AclVersion};
@@ -45,6 +46,7 @@ pub use packet::Packet;
 pub use replication::Role;
 pub use settings::{Dialect, Settings};
 pub use timer::Scheduled;
+pub use topic_type::TopicType;
 pub use transaction::{Half, HalfState};
 
 /// Releases that changed what the model does, beside those that `rmq_proto::Version` names.

@@ -34,6 +34,8 @@ impl Broker {
         let mut copy = Self::new(self.name(), self.store.host, self.settings.clone());
         (copy.listing, copy.role) = (self.listing, self.role);
         (copy.advertised, copy.topics) = (self.advertised.clone(), self.topics.clone());
+        copy.topic_types = self.topic_types.clone();
+        copy.checks_topic_types = self.checks_topic_types;
         copy.proxy = self.proxy.as_ref().map(|_| Proxy::default());
         copy
     }

@@ -13,6 +13,7 @@ const DEFAULT_MAX_RECONSUME_TIMES: u32 = 16;
 
 impl Broker {
     pub(super) fn send(&mut self, request: &Frame<'_>, now: u64) -> Result<Packet, Refusal> {
+        self.check_topic_type(request)?;
         self.subscribe(request);
         let kept = self.fail_send_after.take();
         let mut contents = Content::decode(request)?;

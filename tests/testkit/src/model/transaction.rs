@@ -11,6 +11,8 @@ use super::{Broker, Content, Message, Packet, Role};
 const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
 const MAX_CHECKS: usize = 15;
+/// A broker's `transactionTimeOut`.
+const IMMUNITY_SECONDS: u64 = 6;
 
 /// One stored copy of a half message. Every check-back makes another.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,6 +56,19 @@ impl Broker {
             return 0;
         }
         (0..self.halves.len()).filter(|index| self.check(*index, now)).count()
+    }
+
+    /// [`check_transactions`](Self::check_transactions), but as a real scan it spares halves that
+    /// are younger than 6 s, or than the time that they ask for.
+    pub fn check_due_transactions(&mut self, now: u64) -> usize {
+        let is_due = |Half { message, .. }: &Half| {
+            let asked = message.property("CHECK_IMMUNITY_TIME_IN_SECONDS");
+            let seconds = asked.and_then(|text| text.parse().ok()).unwrap_or(IMMUNITY_SECONDS);
+            now.saturating_sub(message.born_timestamp) / 1000 >= seconds
+        };
+        (0..self.halves.len())
+            .filter(|index| is_due(&self.halves[*index]) && self.check(*index, now))
+            .count()
     }
 
     fn check(&mut self, index: usize, now: u64) -> bool {
