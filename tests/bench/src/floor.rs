@@ -1,131 +1,189 @@
 //! The floor: a bare socket loop with no routing, retries or futures.
 //!
-//! Each request in flight is a frame that was encoded ahead, and is written again as soon as it is
-//! answered. So its messages repeat their ids, which no broker minds.
+//! It keeps a fixed number of requests in flight, and answers each response with the next request.
+//! Bodies are compressed ahead, so it shows what the broker can take.
 
-use std::{io::Write, net::TcpStream, time::UNIX_EPOCH};
+use std::{ops::Range, time::UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use bytes::Bytes;
 use rmq_proto::{
-    MessageId, RequestCode, ResponseCode, SysFlag,
+    MessageId, OffsetId, RequestCode, SysFlag, TransactionState,
     batch::Entry,
-    frame::{Encoder, Head, Kind, Output, Payload},
-    properties::{KEYS, TAGS, UNIQ_KEY, pair},
-    request::{GetRoute, SendHeader, SendMany, SendOne},
-    route::{Route, RouteSource},
+    compress::{Codec, Compressor},
+    frame::{Encoder, Frame, Head, Output},
+    properties::{DELAY, KEYS, PGROUP, TAGS, TRAN_MSG, UNIQ_KEY, pair},
+    request::{EndTransaction, HalfPosition, SendHeader, SendMany, SendOne},
+    response::SendResponse,
 };
 
 use crate::{
-    contract::{GROUP, Meter, Mode, Payloads, Workload},
+    contract::{DELAY_LEVEL, GROUP, Kind, Meter, Mode, Script, TAG, Ticket, Workload, key},
     sink::QUEUES,
-    wire::Connection,
+    wire::{Connection, succeeded},
 };
 
-/// Sends to the first broker of the first topic, and prints the outcome.
+/// Where Java's compression starts, and ours.
+const COMPRESSION_THRESHOLD: usize = 4 << 10;
+
+/// What a request in flight waits for.
+#[derive(Clone, Copy)]
+enum Awaited {
+    /// A half message's receipt, after which its commit takes the same slot.
+    Half(Ticket),
+    Last(Ticket),
+}
+
+/// Sends a script of one kind of message to its first broker, and prints the outcome.
 pub fn run(workload: &Workload) -> Result<()> {
-    ensure!(
-        matches!(workload.mode, Mode::Callers | Mode::InFlight | Mode::Batches),
-        "the floor has no such mode"
-    );
-    let payloads = Payloads::load(workload)?;
-    let route = look_up(&workload.name_server, payloads.topic(0))?;
-    let address = &route.masters.first().context("no broker")?.address;
-    let mut broker = Connection::new(TcpStream::connect((address.host(), address.port()))?);
-    broker.socket.set_nodelay(true)?;
-    let frames = (0..workload.concurrency / workload.batch)
-        .map(|slot| send_frame(slot, workload, &payloads, &route))
-        .collect::<Result<Vec<_>>>()?;
+    ensure!(matches!(workload.mode, Mode::InFlight | Mode::Batches), "the floor has no such mode");
+    let script = Script::load(&workload.script)?;
+    let (mut broker, master) = Connection::to_broker(&workload.name_server, &script.step(0).topic)?;
+    let mut writer = Writer::new(workload, script, master.name)?;
 
     let meter = Meter::start(workload);
-    let mut tickets: Vec<_> = frames.iter().map(|_| meter.next()).collect();
-    let mut in_flight = frames.len();
-    let mut output = frames.concat();
-    while in_flight > 0 {
-        broker.socket.write_all(&output)?;
-        output.clear();
+    let mut slots: Vec<_> = (0..workload.window / workload.batch)
+        .map(|slot| meter.next().map(|ticket| writer.send(slot, ticket)))
+        .collect();
+    while slots.iter().any(Option::is_some) {
+        broker.drain(&mut writer.output)?;
         broker.fill()?;
         while let Some(reply) = broker.decoder.next_frame()? {
             let slot = reply.head.opaque as usize;
-            let ticket = tickets.get(slot).copied().flatten();
-            let result = match reply.head.kind {
-                Kind::Response(ResponseCode::SUCCESS) => Ok(()),
-                _ => Err(&reply.head.remark),
+            let awaited = slots.get(slot).copied().flatten().context("stray reply")?;
+            slots[slot] = match (awaited, succeeded(&reply)) {
+                (Awaited::Half(ticket), Ok(reply)) => Some(writer.commit(slot, ticket, reply)?),
+                (Awaited::Half(ticket) | Awaited::Last(ticket), result) => {
+                    meter.settle(ticket, workload.batch as u64, result);
+                    meter.next().map(|ticket| writer.send(slot, ticket))
+                }
             };
-            meter.settle(ticket.context("stray reply")?, workload.batch as u64, result);
-            tickets[slot] = meter.next();
-            match tickets[slot] {
-                Some(_) => output.extend_from_slice(&frames[slot]),
-                None => in_flight -= 1,
-            }
         }
     }
     Ok(meter.report()?)
 }
 
-fn look_up(name_server: &str, topic: &str) -> Result<Route> {
-    let mut connection = Connection::new(TcpStream::connect(name_server)?);
-    let request = encode(RequestCode::GET_ROUTE, 0, &GetRoute { topic });
-    connection.socket.write_all(&request)?;
-    loop {
-        connection.fill()?;
-        if let Some(reply) = connection.decoder.next_frame()? {
-            return Route::decode(reply.body, RouteSource::Own)
-                .with_context(|| format!("no route for {topic}: {}", reply.head.remark));
+/// Encodes requests, whose opaque is their slot.
+struct Writer {
+    script: Script,
+    topics: u64,
+    batch: u64,
+    broker: String,
+    sys_flag: SysFlag,
+    /// The properties that all messages have.
+    common: String,
+    /// The properties of one request's messages, back to back, and each one's id and place.
+    properties: String,
+    entries: Vec<(MessageId, Range<usize>)>,
+    encoder: Encoder,
+    output: Output,
+}
+
+impl Writer {
+    fn new(workload: &Workload, mut script: Script, broker: String) -> Result<Self> {
+        let mut compressor = Compressor::new(Codec::Zlib, Codec::Zlib.default_level());
+        let mut shapes = Vec::new();
+        for step in &mut script.0 {
+            let is_large = step.body.len() >= COMPRESSION_THRESHOLD;
+            let compressed = is_large.then(|| compressor.compress(&step.body)).flatten();
+            shapes.push((step.kind, compressed.is_some().then_some(Codec::Zlib)));
+            if let Some(compressed) = compressed {
+                step.body = compressed.into();
+            }
         }
+        shapes.dedup();
+        ensure!(shapes.len() == 1, "the floor sends one kind of message at a time");
+        let (kind, codec) = shapes[0];
+
+        let mut sys_flag = SysFlag::for_codec(codec);
+        let mut common = pair(TAGS, TAG).concat();
+        for (name, value) in workload.user_properties() {
+            common.extend(pair(&name, &value));
+        }
+        match kind {
+            Kind::Plain | Kind::Ordered => {}
+            Kind::Delayed => common.extend(pair(DELAY, &DELAY_LEVEL.to_string())),
+            Kind::Transaction => {
+                sys_flag = sys_flag.half();
+                common.extend([pair(TRAN_MSG, "true"), pair(PGROUP, GROUP)].concat());
+            }
+        }
+        Ok(Self {
+            topics: script.topics(|_| true).len() as u64,
+            script,
+            batch: workload.batch as u64,
+            broker,
+            sys_flag,
+            common,
+            properties: String::new(),
+            entries: Vec::new(),
+            encoder: Encoder::default(),
+            output: Output::default(),
+        })
+    }
+
+    fn send(&mut self, slot: usize, ticket: Ticket) -> Awaited {
+        let (step, first) = (self.script.step(ticket.index), ticket.index * self.batch);
+        self.properties.clear();
+        self.entries.clear();
+        for index in first..first + self.batch {
+            let start = self.properties.len();
+            self.properties.push_str(&self.common);
+            self.properties.extend(pair(KEYS, itoa::Buffer::new().format(key(index))));
+            self.entries.push((id(index), start..self.properties.len()));
+        }
+        // Order allows one request at a time to a queue.
+        let turn =
+            if step.kind == Kind::Ordered { slot as u64 } else { ticket.index / self.topics };
+        let header = SendHeader {
+            group: GROUP,
+            topic: &step.topic,
+            broker: &self.broker,
+            queue_id: (turn % QUEUES as u64) as u32,
+            sys_flag: self.sys_flag,
+            born_timestamp: UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+            new_topic_queues: QUEUES as u32,
+            reconsume: None,
+            unit_mode: false,
+        };
+        let head = Head::request(RequestCode::SEND, slot as i32);
+        if let [(id, _)] = &self.entries[..] {
+            let properties = [&*self.properties].into_iter().chain(pair(UNIQ_KEY, id.as_str()));
+            let request = SendOne { header, flag: 0, properties, body: &step.body };
+            self.encoder.encode(head, &request, &mut self.output);
+        } else {
+            let entries = self.entries.iter().zip(first..).map(|((id, place), index)| Entry {
+                flag: 0,
+                body: &self.script.step(index).body,
+                properties: &self.properties[place.clone()],
+                id,
+            });
+            let request = SendMany { header, wait_for_store: true, message_group: None, entries };
+            self.encoder.encode(head, &request, &mut self.output);
+        }
+        if step.kind == Kind::Transaction { Awaited::Half(ticket) } else { Awaited::Last(ticket) }
+    }
+
+    fn commit(&mut self, slot: usize, ticket: Ticket, reply: &Frame<'_>) -> Result<Awaited> {
+        let (receipt, id) = (SendResponse::decode(&reply.fields, 1)?, id(ticket.index));
+        let request = EndTransaction {
+            group: GROUP,
+            topic: &self.script.step(ticket.index).topic,
+            broker: &self.broker,
+            message_id: id.as_str(),
+            transaction_id: receipt.transaction_id,
+            position: HalfPosition {
+                commit_log_offset: receipt.offset_ids.parse::<OffsetId>()?.commit_log_offset,
+                queue_offset: receipt.queue_offset.context("a half has no offset")?,
+            },
+            state: TransactionState::Commit,
+            from_check: false,
+        };
+        let head = Head::request(RequestCode::END_TRANSACTION, slot as i32);
+        self.encoder.encode(head, &request, &mut self.output);
+        Ok(Awaited::Last(ticket))
     }
 }
 
-fn send_frame(
-    slot: usize,
-    workload: &Workload,
-    payloads: &Payloads,
-    route: &Route,
-) -> Result<Vec<u8>> {
-    let queues = route.queues.iter().filter(|queue| queue.master == 0);
-    let header = SendHeader {
-        group: GROUP,
-        topic: payloads.topic(0),
-        broker: &route.masters[0].name,
-        queue_id: queues.cycle().nth(slot).context("no queue")?.id,
-        sys_flag: SysFlag(0),
-        born_timestamp: UNIX_EPOCH.elapsed()?.as_millis() as u64,
-        new_topic_queues: QUEUES as u32,
-        reconsume: None,
-        unit_mode: false,
-    };
-    let user_pairs = (payloads.properties.iter()).map(|(name, value)| pair(name, value));
-    let properties: String = [pair(TAGS, &workload.tag), pair(KEYS, &workload.key)]
-        .into_iter()
-        .chain(user_pairs)
-        .flatten()
-        .collect();
-    let messages: Vec<(MessageId, Bytes)> = (slot * workload.batch..(slot + 1) * workload.batch)
-        .map(|index| {
-            let id = MessageId::new([1; 10], index as u32, 0);
-            (id, payloads.body(index as u64))
-        })
-        .collect();
-
-    Ok(if workload.mode == Mode::Batches {
-        let entries =
-            messages.iter().map(|(id, body)| Entry { flag: 0, body, properties: &properties, id });
-        let request = SendMany { header, wait_for_store: true, message_group: None, entries };
-        encode(RequestCode::SEND, slot, &request)
-    } else {
-        let (id, body) = &messages[0];
-        let request = SendOne {
-            header,
-            flag: 0,
-            properties: [properties.as_str()].into_iter().chain(pair(UNIQ_KEY, id.as_str())),
-            body,
-        };
-        encode(RequestCode::SEND, slot, &request)
-    })
-}
-
-fn encode(code: RequestCode, slot: usize, payload: &impl Payload) -> Vec<u8> {
-    let mut output = Output::default();
-    Encoder::default().encode(Head::request(code, slot as i32), payload, &mut output);
-    output.to_vec()
+fn id(index: u64) -> MessageId {
+    MessageId::new([1; 10], (index >> 16) as u32, index as u16)
 }

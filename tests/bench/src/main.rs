@@ -6,7 +6,7 @@ use clap::Parser;
 use rmq_bench::{
     contract::Workload,
     floor,
-    runner::{Chart, Runner},
+    runner::{Report, Runner, Serve},
     sink::{self, Shape},
 };
 
@@ -14,10 +14,11 @@ use rmq_bench::{
 #[derive(Parser)]
 enum Command {
     Run(Runner),
-    Chart(Chart),
+    Serve(Serve),
+    Report(Report),
     /// Serves as a name server and brokers that acknowledge at once, until standard input ends.
     ///
-    /// It prints the name server's address, then its counts for each line that it reads.
+    /// It prints the name server's address, then its count of messages for each line that it reads.
     Sink {
         #[command(flatten)]
         shape: Shape,
@@ -25,14 +26,15 @@ enum Command {
         #[arg(long)]
         certificate: Option<PathBuf>,
     },
-    /// Sends ready-made frames from a bare socket loop.
+    /// Sends from a bare socket loop.
     Floor(Workload),
 }
 
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Run(runner) => runner.run(),
-        Command::Chart(chart) => chart.run(),
+        Command::Serve(serve) => serve.run(),
+        Command::Report(report) => report.run(),
         Command::Sink { shape, certificate } => sink::run(shape, certificate.as_deref()),
         Command::Floor(workload) => floor::run(&workload),
     }

@@ -2,12 +2,14 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"os"
-	"slices"
+	"strconv"
 	"sync"
 
 	"github.com/apache/rocketmq-client-go/v2"
@@ -17,25 +19,25 @@ import (
 )
 
 var (
-	nameServer  = flag.String("name-server", "", "host:port")
-	topicStem   = flag.String("topic", "", "the stem of the topic names")
-	topicCount  = flag.Int("topics", 1, "how many topics take turns")
-	mode        = flag.String("mode", "", "callers, in-flight or batches")
-	concurrency = flag.Int("concurrency", 1, "callers, or messages in flight")
-	batch       = flag.Int("batch", 1, "messages in each batch")
-	bodyFile    = flag.String("bodies", "", "a file of bodies")
-	bodySize    = flag.Int("body-size", 1, "the size of each body")
-	tag         = flag.String("tag", "", "the tag of every message")
-	key         = flag.String("key", "", "the key of every message")
-	ordered     = flag.Bool("ordered", false, "whether the key is also the ordering key")
-	properties  = flag.Int("properties", 0, "user properties on every message")
+	nameServer = flag.String("name-server", "", "host:port")
+	scriptFile = flag.String("script", "", "the messages to send")
+	mode       = flag.String("mode", "", "wait, in-flight or batches")
+	callers    = flag.Int("callers", 1, "goroutines that send and wait")
+	window     = flag.Int("window", 1, "messages in flight")
+	batch      = flag.Int("batch", 1, "messages in each batch")
+	_          = flag.Int("ordering-keys", 0, "unused: this peer sends plain messages")
+	_          = flag.Int("properties", 0, "unused: this peer sends plain messages")
 )
 
+type step struct {
+	topic string
+	body  []byte
+}
+
 type peer struct {
-	producer              rocketmq.Producer
-	meter                 *meter
-	topics, names, values []string
-	bodies                [][]byte
+	producer rocketmq.Producer
+	meter    *meter
+	script   []step
 }
 
 func main() {
@@ -43,32 +45,19 @@ func main() {
 	if *nameServer == "" {
 		log.Fatal("--name-server is required")
 	}
-	file, err := os.ReadFile(*bodyFile)
-	must(err)
 
 	rlog.SetLogLevel("fatal")
-	options := []producer.Option{
+	client, err := rocketmq.NewProducer(
 		producer.WithGroupName("bench"),
 		producer.WithNsResolver(primitive.NewPassthroughResolver([]string{*nameServer})),
-	}
-	if *ordered {
-		options = append(options, producer.WithQueueSelector(producer.NewHashQueueSelector()))
-	}
-	client, err := rocketmq.NewProducer(options...)
+	)
 	must(err)
 	must(client.Start())
 
-	p := peer{
-		producer: client,
-		topics:   numbered(*topicStem+"-", *topicCount),
-		names:    numbered("name", *properties),
-		values:   numbered("value", *properties),
-		bodies:   slices.Collect(slices.Chunk(file, *bodySize)),
-		meter:    startMeter(),
-	}
+	p := peer{producer: client, script: loadScript(), meter: startMeter()}
 	switch *mode {
-	case "callers":
-		p.callers()
+	case "wait":
+		p.call()
 	case "in-flight", "batches":
 		p.pipeline()
 	default:
@@ -77,21 +66,21 @@ func main() {
 	p.meter.report()
 }
 
-func (p *peer) callers() {
-	var callers sync.WaitGroup
-	for range *concurrency {
-		callers.Go(func() {
+func (p *peer) call() {
+	var running sync.WaitGroup
+	for range *callers {
+		running.Go(func() {
 			for t := range p.meter.tickets {
 				result, err := p.producer.SendSync(context.Background(), p.messages(t)...)
 				p.meter.settle(t, 1, stored(result, err))
 			}
 		})
 	}
-	callers.Wait()
+	running.Wait()
 }
 
 func (p *peer) pipeline() {
-	inFlight := make(chan struct{}, *concurrency / *batch)
+	inFlight := make(chan struct{}, *window / *batch)
 	inFlight <- struct{}{}
 	for t := range p.meter.tickets {
 		done := func(_ context.Context, result *primitive.SendResult, err error) {
@@ -111,15 +100,10 @@ func (p *peer) pipeline() {
 func (p *peer) messages(t ticket) []*primitive.Message {
 	messages := make([]*primitive.Message, *batch)
 	for entry := range messages {
-		body := p.bodies[(t.index**batch+entry)%len(p.bodies)]
-		message := primitive.NewMessage(p.topics[t.index%len(p.topics)], body)
-		message.WithTag(*tag).WithProperty(primitive.PropertyKeys, *key)
-		if *ordered {
-			message.WithShardingKey(*key)
-		}
-		for i, name := range p.names {
-			message.WithProperty(name, p.values[i])
-		}
+		index := t.index**batch + entry
+		step := p.script[index%len(p.script)]
+		message := primitive.NewMessage(step.topic, step.body)
+		message.WithTag("created").WithProperty(primitive.PropertyKeys, strconv.Itoa(1e9+index))
 		messages[entry] = message
 	}
 	return messages
@@ -132,11 +116,24 @@ func stored(result *primitive.SendResult, err error) error {
 	return err
 }
 
-func numbered(stem string, count int) (names []string) {
-	for i := range count {
-		names = append(names, fmt.Sprint(stem, i))
+func loadScript() (script []step) {
+	file, err := os.Open(*scriptFile)
+	must(err)
+	for reader := bufio.NewReader(file); ; {
+		var topic, kind string
+		var due, length int
+		if _, err = fmt.Fscanln(reader, &topic, &kind, &due, &length); err == io.EOF {
+			return script
+		}
+		must(err)
+		if kind != "plain" {
+			log.Fatalf("this peer sends no %s messages", kind)
+		}
+		body := make([]byte, length)
+		_, err = io.ReadFull(reader, body)
+		must(err)
+		script = append(script, step{topic, body})
 	}
-	return names
 }
 
 func must(err error) {

@@ -16,7 +16,6 @@ import (
 )
 
 var (
-	rate        = flag.Int("rate", 0, "messages offered each second; 0 for as many as possible")
 	warmUp      = flag.Float64("warm-up", 0, "seconds before the window")
 	duration    = flag.Float64("duration", 0, "seconds in the window")
 	sampleEvery = flag.Int("sample-every", 1, "one send in this many is timed")
@@ -29,7 +28,6 @@ type ticket struct {
 
 // meter hands out sends until the window ends, and counts how they end, as src/contract/meter.rs does.
 type meter struct {
-	origin                       time.Time
 	issued, acknowledged, failed atomic.Int64
 	ended                        atomic.Bool
 	measured                     int64
@@ -39,7 +37,7 @@ type meter struct {
 }
 
 func startMeter() *meter {
-	m := &meter{origin: time.Now()}
+	m := &meter{}
 	go m.watch()
 	return m
 }
@@ -55,19 +53,12 @@ func (m *meter) watch() {
 	m.ended.Store(true)
 }
 
-// tickets yields each send once it is due.
+// tickets yields sends until the window ends.
 func (m *meter) tickets(yield func(ticket) bool) {
 	for !m.ended.Load() {
 		t := ticket{index: int(m.issued.Add(1) - 1)}
-		var due time.Time
-		if *rate > 0 {
-			due = m.origin.Add(time.Duration(t.index * 1e9 / *rate))
-			sleepUntil(due)
-		}
 		if t.index%*sampleEvery == 0 {
-			if t.started = due; due.IsZero() {
-				t.started = time.Now()
-			}
+			t.started = time.Now()
 		}
 		if !yield(t) {
 			return
@@ -101,6 +92,7 @@ func (m *meter) report() {
 		"cpu_seconds":    m.cpu.Seconds(),
 		"p50_us":         m.micros(0.5),
 		"p99_us":         m.micros(0.99),
+		"p999_us":        m.micros(0.999),
 		"peak_rss_bytes": peakRSSBytes(),
 	}))
 }
@@ -110,14 +102,6 @@ func (m *meter) micros(quantile float64) float64 {
 		return 0
 	}
 	return float64(m.latencies[int(math.Ceil(float64(len(m.latencies))*quantile))-1]) / 1e3
-}
-
-// sleepUntil avoids time.Sleep, which rounds short waits up to a millisecond.
-func sleepUntil(due time.Time) {
-	for left := time.Until(due); left > 0; left = time.Until(due) {
-		wait := syscall.NsecToTimespec(int64(left))
-		_ = syscall.Nanosleep(&wait, nil) // an interrupted sleep goes round again
-	}
 }
 
 func processCPU() time.Duration {

@@ -6,18 +6,17 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
 import java.util.stream.LongStream;
 
 /** Hands out sends until the window ends, and counts how they end, as src/contract/meter.rs does. */
 final class Meter {
     record Ticket(long index, boolean sampled, long started) {}
 
-    private static final int MAX_WARM_UPS = 5;
-    private static final long SECOND = 1_000_000_000L;
-    private static final long QUIET_JIT_MILLIS = 50;
+    private static final long JIT_WATCH_NANOS = 300_000_000L;
+    private static final long QUIET_JIT_MILLIS = 15;
 
     private final long origin = System.nanoTime();
-    private final long rate;
     private final long sampleEvery;
     private final AtomicLong issued = new AtomicLong();
     private final AtomicLong acknowledged = new AtomicLong();
@@ -30,15 +29,19 @@ final class Meter {
     private long cpuNanos;
 
     Meter(Map<String, String> options) {
-        rate = Long.parseLong(options.get("rate"));
         sampleEvery = Long.parseLong(options.get("sample-every"));
-        long warmUp = (long) (Double.parseDouble(options.get("warm-up")) * 1e9);
-        long duration = (long) (Double.parseDouble(options.get("duration")) * 1e9);
-        new Thread(() -> watch(warmUp, duration)).start();
+        long least = nanos(options.get("warm-up"));
+        long most = nanos(options.get("max-warm-up"));
+        long duration = nanos(options.get("duration"));
+        new Thread(() -> watch(least, most, duration)).start();
     }
 
-    private void watch(long warmUp, long duration) {
-        warmUp(warmUp);
+    private static long nanos(String seconds) {
+        return (long) (Double.parseDouble(seconds) * 1e9);
+    }
+
+    private void watch(long leastWarmUp, long mostWarmUp, long duration) {
+        warmUp(leastWarmUp, mostWarmUp);
         synchronized (this) {
             latencies = LongStream.builder();
         }
@@ -52,32 +55,36 @@ final class Meter {
         ended = true;
     }
 
-    /** Goes on past its least length until the JIT has a quiet second: compiling is not sending. */
-    private void warmUp(long least) {
-        sleepUntil(origin + least - SECOND);
+    /** Goes on past its least length until the JIT is quiet: compiling is not sending. */
+    private void warmUp(long least, long most) {
+        sleepUntil(origin + least - JIT_WATCH_NANOS);
         do {
             long before = jitMillis();
-            sleepUntil(System.nanoTime() + SECOND);
+            sleepUntil(System.nanoTime() + JIT_WATCH_NANOS);
             if (jitMillis() - before <= QUIET_JIT_MILLIS) {
                 return;
             }
-        } while (System.nanoTime() - origin < least * MAX_WARM_UPS);
+        } while (System.nanoTime() - origin < most);
         System.err.println("warning: the JIT is still busy, so Java is not at its best");
     }
 
-    /** The next send, once it is due, or null after the window. */
+    /** The next send, or null after the window. */
     Ticket next() {
         if (ended) {
             return null;
         }
         long index = issued.getAndIncrement();
-        long due = 0;
-        if (rate > 0) {
-            due = origin + index * SECOND / rate;
-            sleepUntil(due);
-        }
         boolean sampled = index % sampleEvery == 0;
-        return new Ticket(index, sampled, sampled && rate == 0 ? System.nanoTime() : due);
+        return new Ticket(index, sampled, sampled ? System.nanoTime() : 0);
+    }
+
+    /** Hands over each send when it is due, timed from then, until the window ends. */
+    void pace(Script script, Consumer<Ticket> handOver) {
+        for (Ticket ticket; (ticket = next()) != null; ) {
+            long due = origin + script.dueNanos(ticket.index());
+            sleepUntil(due);
+            handOver.accept(new Ticket(ticket.index(), ticket.sampled(), due));
+        }
     }
 
     void acknowledge(Ticket ticket, int messages) {
@@ -101,13 +108,13 @@ final class Meter {
         long[] sorted = latencies.build().sorted().toArray();
         System.out.printf(Locale.ROOT,
             "{\"acknowledged\":%d,\"failed\":%d,\"measured\":%d,\"seconds\":%f,\"cpu_seconds\":%f,"
-                + "\"p50_us\":%f,\"p99_us\":%f,\"peak_rss_bytes\":%d}%n",
+                + "\"p50_us\":%s,\"p99_us\":%s,\"p999_us\":%s,\"peak_rss_bytes\":%d}%n",
             acknowledged.get(), failed.get(), measured, wallNanos / 1e9, cpuNanos / 1e9,
-            micros(sorted, 0.5), micros(sorted, 0.99), peak);
+            micros(sorted, 0.5), micros(sorted, 0.99), micros(sorted, 0.999), peak);
     }
 
-    private static double micros(long[] sorted, double quantile) {
-        return sorted.length == 0 ? 0 : sorted[(int) Math.ceil(sorted.length * quantile) - 1] / 1e3;
+    private static Double micros(long[] sorted, double quantile) {
+        return sorted.length == 0 ? null : sorted[(int) Math.ceil(sorted.length * quantile) - 1] / 1e3;
     }
 
     private static void sleepUntil(long time) {

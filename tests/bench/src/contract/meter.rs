@@ -15,7 +15,7 @@ use cpu_time::ProcessTime;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use super::Workload;
+use super::{Script, Workload};
 
 /// The line of JSON that a contender prints last.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -31,11 +31,13 @@ pub struct Outcome {
     /// User and system time of the whole process in the window.
     pub cpu_seconds: f64,
     /// The median latency of the sampled sends acknowledged after the warm-up.
-    pub p50_us: f64,
+    pub p50_us: Option<f64>,
     /// Their 99th percentile.
-    pub p99_us: f64,
+    pub p99_us: Option<f64>,
+    /// Their 99.9th percentile.
+    pub p999_us: Option<f64>,
     /// The most memory that was ever resident.
-    pub peak_rss_bytes: u64,
+    pub peak_rss_bytes: Option<u64>,
 }
 
 /// The right to make one send, to be given back to [`Meter::settle`].
@@ -52,7 +54,6 @@ pub struct Ticket {
 #[derive(Debug)]
 pub struct Meter {
     origin: Instant,
-    rate: u64,
     sample_every: u64,
     ended: AtomicBool,
     issued: AtomicU64,
@@ -69,7 +70,6 @@ impl Meter {
     pub fn start(workload: &Workload) -> Arc<Self> {
         let meter = Arc::new(Self {
             origin: Instant::now(),
-            rate: workload.rate,
             sample_every: workload.sample_every,
             ended: AtomicBool::new(false),
             issued: AtomicU64::new(0),
@@ -103,22 +103,23 @@ impl Meter {
     }
 
     /// The next send, or `None` once the window has ended.
-    ///
-    /// Under an offered rate this puts the thread to sleep until the send is due: the timers of
-    /// async runtimes are too coarse, and differ between them.
     pub fn next(&self) -> Option<Ticket> {
         if self.ended.load(Relaxed) {
             return None;
         }
         let index = self.issued.fetch_add(1, Relaxed);
-        let due = (index * 1_000_000_000).checked_div(self.rate).map(|nanos| {
-            let due = self.origin + Duration::from_nanos(nanos);
+        Some(Ticket { index, started: index.is_multiple_of(self.sample_every).then(Instant::now) })
+    }
+
+    /// Hands over each send when it is due, timed from then, until the window ends.
+    ///
+    /// It sleeps, so it needs a thread: the timers of async runtimes are too coarse, and differ.
+    pub fn pace(&self, script: &Script, mut hand_over: impl FnMut(Ticket)) {
+        while let Some(Ticket { index, started }) = self.next() {
+            let due = self.origin + script.due(index);
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            due
-        });
-        let sampled = index.is_multiple_of(self.sample_every);
-        let started = sampled.then(|| due.unwrap_or_else(Instant::now));
-        Some(Ticket { index, started })
+            hand_over(Ticket { index, started: started.and(Some(due)) });
+        }
     }
 
     /// Records how a send of `messages` messages ended. The first failure goes to standard error.
@@ -141,12 +142,16 @@ impl Meter {
         let window = self.window.lock().expect(UNPOISONED).take();
         let window = window.expect("a meter reports once").join();
         let latencies = self.latencies_ns.lock().expect(UNPOISONED);
+        let micros = |quantile| {
+            (!latencies.is_empty()).then(|| latencies.value_at_quantile(quantile) as f64 / 1e3)
+        };
         let outcome = Outcome {
             acknowledged: self.acknowledged.load(Relaxed),
             failed: self.failed.load(Relaxed),
-            p50_us: latencies.value_at_quantile(0.5) as f64 / 1e3,
-            p99_us: latencies.value_at_quantile(0.99) as f64 / 1e3,
-            peak_rss_bytes: peak_rss_bytes()?,
+            p50_us: micros(0.5),
+            p99_us: micros(0.99),
+            p999_us: micros(0.999),
+            peak_rss_bytes: Some(peak_rss_bytes()?),
             ..window.expect("the watcher does not panic")
         };
         println!("{}", serde_json::to_string(&outcome)?);

@@ -1,67 +1,52 @@
 //! The command line of a contender.
 
-use std::{fs, io, path::PathBuf};
+use std::path::PathBuf;
 
-use bytes::Bytes;
 use clap::{Args, ValueEnum};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// How a contender hands its messages over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
-    /// Each of `concurrency` callers waits for one acknowledgement before its next send.
-    Callers,
-    /// One caller keeps `concurrency` messages unacknowledged.
+    /// Each caller waits for one acknowledgement before its next send.
+    Wait,
+    /// As `wait`, but the callers take messages from a queue, which one thread fills as they fall
+    /// due. A send is timed from when it was due.
+    Paced,
+    /// Each caller keeps `window` messages unacknowledged.
     InFlight,
     /// As `in-flight`, in explicit batches of `batch` messages.
     Batches,
-    /// As `in-flight`, with the `autoBatch` of Java 5.x turned on.
-    AutoBatch,
-    /// Each of `concurrency` callers sends one-way; a written message counts as acknowledged.
+    /// Each caller sends one-way; a written message counts as acknowledged.
     Oneway,
 }
 
-/// The work of one run. Each field is an option that every contender takes as `--name=value`.
+/// The work of one turn. Each field is an option that every contender takes as `--name=value`.
 #[derive(Args, Clone, Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Workload {
     /// The name server, as `host:port`.
     #[arg(long)]
     pub name_server: String,
-    /// The stem of the topic names, which are `STEM-0`, `STEM-1` and so on.
+    /// The file of messages to send, over and over.
     #[arg(long)]
-    pub topic: String,
-    /// How many topics take turns.
-    #[arg(long)]
-    pub topics: usize,
+    pub script: PathBuf,
     /// How messages are handed over.
     #[arg(long)]
     pub mode: Mode,
-    /// The number of callers, or of messages in flight.
+    /// The number of tasks or threads that send.
     #[arg(long)]
-    pub concurrency: usize,
+    pub callers: usize,
+    /// The most messages that each caller has unacknowledged.
+    #[arg(long)]
+    pub window: usize,
     /// Messages in each explicit batch.
     #[arg(long)]
     pub batch: usize,
-    /// Messages offered each second, timed from when each is due; 0 for as many as possible.
+    /// How many ordering keys take turns among the ordered messages.
     #[arg(long)]
-    pub rate: u64,
-    /// A file of bodies, back to back, which take turns.
-    #[arg(long)]
-    pub bodies: PathBuf,
-    /// The size of each body in that file.
-    #[arg(long)]
-    pub body_size: usize,
-    /// The tag of every message.
-    #[arg(long)]
-    pub tag: String,
-    /// The key of every message.
-    #[arg(long)]
-    pub key: String,
-    /// Whether the key is also the ordering key.
-    #[arg(long, action = clap::ArgAction::Set)]
-    pub ordered: bool,
+    pub ordering_keys: u64,
     /// User properties on every message.
     #[arg(long)]
     pub properties: usize,
@@ -77,42 +62,9 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// The names of the topics.
-    pub fn topic_names(&self) -> Vec<String> {
-        (0..self.topics).map(|index| format!("{}-{index}", self.topic)).collect()
-    }
-}
-
-/// The parts of the messages, made ahead so that making them is not measured.
-#[derive(Debug)]
-pub struct Payloads {
-    topics: Vec<String>,
-    bodies: Vec<Bytes>,
     /// The names and values of the user properties.
-    pub properties: Vec<(String, String)>,
-}
-
-impl Payloads {
-    /// Reads the bodies of `workload`.
-    pub fn load(workload: &Workload) -> io::Result<Self> {
-        let file = Bytes::from(fs::read(&workload.bodies)?);
-        let bodies = file.chunks_exact(workload.body_size);
-        Ok(Self {
-            topics: workload.topic_names(),
-            bodies: bodies.map(|body| file.slice_ref(body)).collect(),
-            properties: (0..workload.properties)
-                .map(|index| (format!("name{index}"), format!("value{index}")))
-                .collect(),
-        })
-    }
-
-    /// The topic of send number `index`.
-    pub fn topic(&self, index: u64) -> &str {
-        &self.topics[index as usize % self.topics.len()]
-    }
-
-    /// The body of message number `index`.
-    pub fn body(&self, index: u64) -> Bytes {
-        self.bodies[index as usize % self.bodies.len()].clone()
+    pub fn user_properties(&self) -> Vec<(String, String)> {
+        let property = |index| (format!("name{index}"), format!("value{index}"));
+        (0..self.properties).map(property).collect()
     }
 }

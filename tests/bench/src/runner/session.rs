@@ -1,170 +1,161 @@
-//! The turns taken on one kind of server.
+//! The turns of one run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rmq_interop::Version;
 
 use super::{
-    Runner,
-    contender::{Client, Entrant, Launcher, Style},
+    Turns,
+    broker::Broker,
+    entrant::{Client, Entrant},
+    launcher::Launcher,
     markdown::figure,
-    scenario::{PACE_SETTER, Scenario},
+    scenario::{self, Group, Scenario},
     server::{Server, ServerKind},
-    summary::{Metric, Row, Run, Table},
+    summary::{Cell, Metric, Row, Run},
 };
-use crate::contract::{Mode, Workload};
+use crate::contract::{Script, Workload};
 
 /// A prime, so that the timed sends keep no step with batches or windows.
 const SAMPLE_EVERY: u64 = 61;
-/// Explicit batches in flight at once, so that client and server work side by side.
-const BATCHES_IN_FLIGHT: usize = 4;
+/// A paced turn is this many times as long, to have enough sends beyond its 99.9th percentile.
+const PACED_DURATIONS: f64 = 4.0;
+/// Between them these take every path through a broker.
+const WARMING: [&str; 4] = ["delayed", "transactions", "topics-32", "128b"];
 
-pub(super) struct Session<'a> {
-    options: &'a Runner,
-    launcher: &'a Launcher,
-    kind: ServerKind,
-    scratch: &'a Path,
-    server: Option<Server>,
-    /// The fastest peer of the pace-setting scenario, and its rate.
-    pace: Option<(Client, f64)>,
+pub(super) struct Session {
+    pub(super) launcher: Launcher,
+    turns: Turns,
+    cache: PathBuf,
+    scratch: PathBuf,
+    /// Kept from one scenario to the next. A sink is cheap to start again in a new shape.
+    broker: Option<Server>,
 }
 
-impl<'a> Session<'a> {
-    pub(super) fn new(
-        options: &'a Runner,
-        launcher: &'a Launcher,
-        kind: ServerKind,
-        scratch: &'a Path,
-    ) -> Self {
-        Self { options, launcher, kind, scratch, server: None, pace: None }
+/// A scenario, and its messages as they were saved.
+struct Stage<'a> {
+    scenario: &'a Scenario,
+    script: Script,
+    file: PathBuf,
+}
+
+impl Session {
+    pub(super) fn new(turns: Turns, cache: &Path, scratch: &Path) -> Result<Self> {
+        let mut launcher = Launcher::new(cache, scratch, turns.jvm_warm_up);
+        launcher.prepare(Client::Floor.into(), None)?;
+        Ok(Self { launcher, turns, cache: cache.into(), scratch: scratch.into(), broker: None })
     }
 
-    pub(super) fn measure(&mut self, mut scenario: Scenario) -> Result<Table> {
-        let mut offered = None;
-        if let Some(load) = scenario.load {
-            let (peer, rate) = self.pace.context("an offered load needs a peer to set it")?;
-            let entrants = &mut scenario.entrants;
-            entrants.retain(|entrant| entrant.client.is_ours() || entrant.client == peer);
-            offered = Some((rate * load) as u64);
-        }
-        let bodies = scenario.body.write_pool(self.scratch)?;
-        let mut stage = Stage {
-            server: match self.server.take().filter(Server::is_reusable) {
-                Some(server) => server,
-                None => self.start(&scenario, &bodies)?,
-            },
-            scenario: &scenario,
-            bodies: &bodies,
-            offered,
+    pub(super) fn measure(
+        &mut self,
+        scenario: &Scenario,
+        kind: ServerKind,
+        entrants: &[Entrant],
+    ) -> Result<Row> {
+        let mut server = match kind.version() {
+            None => Server::sink(scenario.sink, &self.scratch)?,
+            Some(version) => self.broker.take().map_or_else(|| self.find_broker(version), Ok)?,
         };
-
-        let mut rounds: Vec<_> = scenario.entrants.iter().map(|_| Vec::new()).collect();
-        for round in 1..=self.options.rounds {
-            for (&entrant, runs) in scenario.entrants.iter().zip(&mut rounds) {
-                let workload = stage.workload(entrant, self.options);
-                let run = stage.run(self.launcher, entrant, &workload);
+        let stage = self.stage(scenario)?;
+        let mut cells: Vec<_> = entrants.iter().copied().map(Cell::new).collect();
+        for round in 0..self.turns.rounds.get() {
+            // Each round starts with another contender, so that none always follows the same one.
+            for place in round..round + cells.len() {
+                let cell = &mut cells[place % entrants.len()];
+                let mut workload = self.workload(&stage, cell.entrant.client, &server);
+                if round == 0 && cell.entrant.client == Client::Java {
+                    // New work makes the JIT discard some of its code.
+                    workload.warm_up += self.turns.jvm_warm_up / 3.0;
+                }
+                let run = self.take_turn(&stage, cell.entrant, &workload, &mut server);
                 let progress = match &run {
-                    Ok(run) => figure(run.outcome.measured as f64 / run.outcome.seconds) + "/s",
+                    Ok(run) => [Metric::Rate, Metric::Cpu]
+                        .map(|it| it.of(run).map_or_else(String::new, figure))
+                        .join(" · "),
                     Err(error) => format!("{error:#}"),
                 };
-                let name = scenario.name;
-                eprintln!("{} {name}, round {round}, {entrant}: {progress}", self.kind);
-                runs.push(run);
+                eprintln!("{}, round {}, {}: {progress}", scenario.name, round + 1, cell.entrant);
+                cell.push(run);
             }
         }
-        self.server = Some(stage.server);
-
-        let rows: Vec<_> = (scenario.entrants.iter().zip(rounds))
-            .map(|(&entrant, rounds)| Row::new(entrant, rounds))
-            .collect();
-        if scenario.name == PACE_SETTER {
-            let best = Metric::Rate.best(&rows, &Client::PEERS);
-            self.pace = best.map(|(row, rate)| (row.entrant.client, rate));
+        if kind != ServerKind::Sink {
+            self.broker = Some(server);
         }
-        let verdicts = scenario.targets.iter().flat_map(|target| target.judge(&rows));
-        Ok(Table {
-            server: self.kind.release().into(),
-            scenario: scenario.name.into(),
-            offered,
-            verdicts: verdicts.collect(),
-            rows,
-        })
+        let mut title = scenario.title.to_owned();
+        if scenario.is_paced() {
+            title += &format!(", {} a second", figure(self.turns.load.into()));
+        }
+        Ok(Row { title, group: scenario.group, server: kind.name().into(), cells })
     }
 
-    /// Starts a server. A broker then gets traffic until its compiler has seen both send paths.
-    fn start(&self, scenario: &Scenario, bodies: &Path) -> Result<Server> {
-        eprintln!("starting {}", self.kind);
-        let mut stage = Stage {
-            server: Server::start(self.kind, scenario.sink, self.scratch)?,
-            scenario,
-            bodies,
-            offered: None,
+    fn find_broker(&mut self, version: Version) -> Result<Server> {
+        let Some(broker) = Broker::find(&self.cache, version) else {
+            return self.start_broker(version);
         };
-        if self.kind != ServerKind::Sink {
-            for (mode, factor) in [(Mode::InFlight, 2.0), (Mode::Batches, 0.5)] {
-                let floor =
-                    Entrant { client: Client::Floor, style: Style::Plain, mode, concurrency: 64 };
-                let workload = Workload {
-                    body_size: scenario.body.size().min(128),
-                    warm_up: 0.0,
-                    duration: (self.options.jvm_warm_up * factor).max(1.0),
-                    ..stage.workload(floor, self.options)
-                };
-                let run = stage.run(self.launcher, floor, &workload);
-                run.context("cannot warm the broker up")?;
-            }
-        }
-        Ok(stage.server)
+        eprintln!("using the {version} broker that `serve` keeps up");
+        Ok(Server::Broker(broker.into()))
     }
-}
 
-/// A scenario, set up on a running server.
-struct Stage<'a> {
-    server: Server,
-    scenario: &'a Scenario,
-    bodies: &'a Path,
-    offered: Option<u64>,
-}
+    /// Starts a broker, and gives it traffic until its compiler has seen every path.
+    pub(super) fn start_broker(&mut self, version: Version) -> Result<Server> {
+        eprintln!("starting and warming {version}");
+        let mut server = Server::Broker(Broker::start(version)?.into());
+        for scenario in scenario::headline().iter().filter(|it| WARMING.contains(&it.name)) {
+            let stage = self.stage(scenario)?;
+            let workload = Workload {
+                warm_up: 0.0,
+                // A cold broker is slow to give its first answer.
+                duration: (self.turns.broker_warm_up / WARMING.len() as f64).max(2.0),
+                ..self.workload(&stage, Client::Floor, &server)
+            };
+            self.take_turn(&stage, Client::Floor.into(), &workload, &mut server)
+                .context("cannot warm the broker up")?;
+        }
+        Ok(server)
+    }
 
-impl Stage<'_> {
-    fn workload(&self, entrant: Entrant, options: &Runner) -> Workload {
-        let Entrant { client, mode, concurrency, .. } = entrant;
-        let body_size = self.scenario.body.size();
-        // Where sends are few or slow, a clock reading for each is lost in their cost.
-        let time_all =
-            self.offered.is_some() || concurrency == 1 || mode == Mode::Batches || body_size > 4096;
+    fn stage<'a>(&self, scenario: &'a Scenario) -> Result<Stage<'a>> {
+        // Kept, so that a contender can be run by hand.
+        let file = self.cache.join(format!("{}.script", scenario.name));
+        let script = scenario.script(self.turns.load);
+        script.save(&file)?;
+        Ok(Stage { scenario, script, file })
+    }
+
+    fn workload(&self, stage: &Stage<'_>, client: Client, server: &Server) -> Workload {
+        let scenario = stage.scenario;
+        let style = scenario.style(client, self.turns.floor_requests.get());
         Workload {
-            name_server: self.server.name_server(),
-            topic: super::server::TOPIC_STEM.into(),
-            topics: self.scenario.topics,
-            mode,
-            concurrency,
-            batch: match mode {
-                Mode::Batches => concurrency / BATCHES_IN_FLIGHT,
-                _ => 1,
-            },
-            rate: self.offered.unwrap_or(0),
-            bodies: self.bodies.into(),
-            body_size,
-            tag: "created".into(),
-            key: "order-42".into(),
-            ordered: self.scenario.ordered,
-            properties: self.scenario.properties,
-            warm_up: if Client::JAVA.contains(&client) {
-                options.jvm_warm_up
-            } else {
-                options.warm_up
-            },
-            duration: options.duration,
-            sample_every: if time_all { 1 } else { SAMPLE_EVERY },
+            name_server: server.name_server().into(),
+            script: stage.file.clone(),
+            mode: style.mode,
+            callers: style.callers,
+            window: style.window,
+            batch: style.batch,
+            ordering_keys: scenario.ordering_keys,
+            properties: scenario.properties,
+            warm_up: self.turns.warm_up,
+            duration: self.turns.duration * if scenario.is_paced() { PACED_DURATIONS } else { 1.0 },
+            sample_every: if scenario.group == Group::Latency { 1 } else { SAMPLE_EVERY },
         }
     }
 
-    fn run(&mut self, launcher: &Launcher, entrant: Entrant, workload: &Workload) -> Result<Run> {
-        let outcome = launcher.run(entrant, workload);
+    fn take_turn(
+        &mut self,
+        Stage { scenario, script, .. }: &Stage<'_>,
+        entrant: Entrant,
+        workload: &Workload,
+        server: &mut Server,
+    ) -> Result<Run> {
+        let before = server.count(script)?;
+        let outcome = match scenario.lines {
+            Some(lines) => self.launcher.pipe(entrant, server.name_server(), script, lines),
+            None => self.launcher.run(entrant, scenario.setting, workload),
+        };
         // Also after a failure, or its messages would count for the next contender.
-        let expected = outcome.as_ref().map_or(0, |outcome| outcome.acknowledged);
-        let (stored, body_bytes) = self.server.take_stored(expected, workload.body_size)?;
-        Ok(Run { outcome: outcome?, stored, body_bytes })
+        let acknowledged = outcome.as_ref().map_or(0, |outcome| outcome.acknowledged);
+        let stored = server.settle(script, before + acknowledged)? - before;
+        Ok(Run { outcome: outcome?, stored })
     }
 }

@@ -1,184 +1,177 @@
-//! From single runs to medians and spread.
-
-use std::collections::BTreeMap;
+//! From single turns to medians and spread.
 
 use serde::{Deserialize, Serialize};
-use strum::VariantArray;
 
-use super::{
-    contender::{Client, Entrant},
-    target::Verdict,
-};
+use super::{entrant::Entrant, scenario::Group};
 use crate::contract::Outcome;
 
-/// Something measured in each run.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Deserialize,
-    Serialize,
-    strum::Display,
-    VariantArray,
-)]
+/// Something measured in each turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Metric {
-    #[serde(rename = "messages_per_second")]
-    #[strum(to_string = "messages/s")]
+    /// Messages a second.
     Rate,
-    #[serde(rename = "cpu_us_per_message")]
-    #[strum(to_string = "CPU µs/message")]
+    /// Microseconds a message.
     Cpu,
-    #[serde(rename = "p50_us")]
-    #[strum(to_string = "p50 µs")]
+    /// Milliseconds, as are the next two.
     P50,
-    #[serde(rename = "p99_us")]
-    #[strum(to_string = "p99 µs")]
     P99,
-    #[serde(rename = "peak_mb")]
-    #[strum(to_string = "peak MB")]
+    P999,
+    /// Megabytes.
     Memory,
-    /// The mean size of a body as sent, which only the sink knows.
-    #[serde(rename = "body_bytes")]
-    #[strum(to_string = "body bytes")]
-    BodyBytes,
 }
 
 impl Metric {
-    fn of(self, run: &Run) -> Option<f64> {
-        let outcome = &run.outcome;
+    pub(super) fn of(self, Run { outcome, .. }: &Run) -> Option<f64> {
         Some(match self {
             Self::Rate => outcome.measured as f64 / outcome.seconds,
             Self::Cpu => outcome.cpu_seconds * 1e6 / outcome.measured as f64,
-            Self::P50 => outcome.p50_us,
-            Self::P99 => outcome.p99_us,
-            Self::Memory => outcome.peak_rss_bytes as f64 / 1e6,
-            Self::BodyBytes => run.body_bytes? as f64 / run.stored as f64,
+            Self::P50 => outcome.p50_us? / 1e3,
+            Self::P99 => outcome.p99_us? / 1e3,
+            Self::P999 => outcome.p999_us? / 1e3,
+            Self::Memory => outcome.peak_rss_bytes? as f64 / 1e6,
         })
-    }
-
-    /// The row with the best median among those of `clients`.
-    pub(super) fn best<'a>(self, rows: &'a [Row], clients: &[Client]) -> Option<(&'a Row, f64)> {
-        let sign = if self == Self::Rate { 1.0 } else { -1.0 };
-        rows.iter()
-            .filter(|row| clients.contains(&row.entrant.client))
-            .filter_map(|row| Some((row, row.median(self)?)))
-            .max_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)))
     }
 }
 
-/// One run: what the contender said, and what the server saw.
+/// One turn: what the contender said, and what the server saw.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Run {
     #[serde(flatten)]
     pub(super) outcome: Outcome,
     pub(super) stored: u64,
-    pub(super) body_bytes: Option<u64>,
 }
 
-/// One metric over the rounds.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
-pub(super) struct Spread {
-    pub(super) median: f64,
-    pub(super) min: f64,
-    pub(super) max: f64,
-}
-
-impl Spread {
-    fn of(mut values: Vec<f64>) -> Option<Self> {
-        values.sort_by(f64::total_cmp);
-        let last = values.len().checked_sub(1)?;
-        Some(Self {
-            median: values[last / 2].midpoint(values[last.div_ceil(2)]),
-            min: values[0],
-            max: values[last],
-        })
-    }
-}
-
-/// All the rounds of one entrant.
+/// All the turns of one entrant in one scenario.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub(super) struct Row {
+pub(super) struct Cell {
     #[serde(flatten)]
     pub(super) entrant: Entrant,
-    pub(super) metrics: BTreeMap<Metric, Spread>,
-    pub(super) runs: Vec<Run>,
-    /// Why each run that gave no result did not.
-    pub(super) errors: Vec<String>,
+    runs: Vec<Run>,
+    /// Why each turn that gave no result did not.
+    errors: Vec<String>,
 }
 
-impl Row {
-    pub(super) fn new(entrant: Entrant, rounds: Vec<anyhow::Result<Run>>) -> Self {
-        let (mut runs, mut errors) = (Vec::new(), Vec::new());
-        for round in rounds {
-            match round {
-                Ok(run) => runs.push(run),
-                Err(error) => errors.push(format!("{error:#}")),
-            }
+impl Cell {
+    pub(super) fn new(entrant: Entrant) -> Self {
+        Self { entrant, runs: Vec::new(), errors: Vec::new() }
+    }
+
+    pub(super) fn push(&mut self, turn: anyhow::Result<Run>) {
+        match turn {
+            Ok(run) => self.runs.push(run),
+            Err(error) => self.errors.push(format!("{error:#}")),
         }
-        let spread = |&metric: &Metric| {
-            let values = runs.iter().filter_map(|run| metric.of(run));
-            Some((metric, Spread::of(values.collect())?))
-        };
-        Self {
-            entrant,
-            metrics: Metric::VARIANTS.iter().filter_map(spread).collect(),
-            runs,
-            errors,
-        }
+    }
+
+    fn sorted(&self, metric: Metric) -> Vec<f64> {
+        let mut values: Vec<_> = self.runs.iter().filter_map(|run| metric.of(run)).collect();
+        values.sort_by(f64::total_cmp);
+        values
     }
 
     pub(super) fn median(&self, metric: Metric) -> Option<f64> {
-        Some(self.metrics.get(&metric)?.median)
+        let values = self.sorted(metric);
+        let last = values.len().checked_sub(1)?;
+        Some(values[last / 2].midpoint(values[last.div_ceil(2)]))
     }
 
-    pub(super) fn failed(&self) -> u64 {
-        self.total(|run| run.outcome.failed)
+    /// The highest turn over the lowest, if there were two.
+    pub(super) fn swing(&self, metric: Metric) -> Option<f64> {
+        let [lowest, .., highest] = self.sorted(metric)[..] else { return None };
+        Some(highest / lowest)
     }
 
-    /// Messages that were acknowledged, yet not stored.
-    pub(super) fn missing(&self) -> u64 {
-        self.total(|run| run.outcome.acknowledged.saturating_sub(run.stored))
-    }
-
-    /// Messages stored beyond those acknowledged, as after a retry or a timeout.
-    pub(super) fn extra(&self) -> u64 {
-        self.total(|run| run.stored.saturating_sub(run.outcome.acknowledged))
-    }
-
-    /// Whether every run ended, and the server holds all that was acknowledged.
+    /// Whether every turn ended, and the server holds all that was acknowledged.
     pub(super) fn is_sound(&self) -> bool {
-        self.errors.is_empty() && self.missing() == 0
+        self.errors.is_empty() && self.runs.iter().all(|run| run.stored >= run.outcome.acknowledged)
     }
 
-    fn total(&self, count: impl Fn(&Run) -> u64) -> u64 {
-        self.runs.iter().map(count).sum()
+    /// Whatever keeps its counts from being exact.
+    pub(super) fn faults(&self) -> Vec<String> {
+        let total = |count: fn(&Run) -> u64| self.runs.iter().map(count).sum::<u64>();
+        let counts = [
+            (total(|run| run.outcome.failed), "failed"),
+            (
+                total(|run| run.outcome.acknowledged.saturating_sub(run.stored)),
+                "acknowledged but not stored",
+            ),
+            (
+                total(|run| run.stored.saturating_sub(run.outcome.acknowledged)),
+                "more stored than acknowledged",
+            ),
+        ];
+        let counts = counts.into_iter().filter(|(count, _)| *count > 0);
+        counts.map(|(count, what)| format!("{count} {what}")).chain(self.errors.clone()).collect()
     }
 }
 
 /// One scenario on one server.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub(super) struct Table {
+pub(super) struct Row {
+    pub(super) title: String,
+    pub(super) group: Group,
     pub(super) server: String,
-    pub(super) scenario: String,
-    /// Messages offered each second, in a paced scenario.
-    pub(super) offered: Option<u64>,
-    pub(super) rows: Vec<Row>,
-    pub(super) verdicts: Vec<Verdict>,
+    pub(super) cells: Vec<Cell>,
+}
+
+impl Row {
+    pub(super) fn cell(&self, entrant: Entrant) -> Option<&Cell> {
+        self.cells.iter().find(|cell| cell.entrant == entrant)
+    }
+
+    pub(super) fn median(&self, entrant: Entrant, metric: Metric) -> Option<f64> {
+        self.cell(entrant)?.median(metric)
+    }
+
+    /// The median of `entrant` over that of `other`.
+    pub(super) fn ratio(&self, entrant: Entrant, other: Entrant, metric: Metric) -> Option<f64> {
+        Some(self.median(entrant, metric)? / self.median(other, metric)?)
+    }
+}
+
+/// Everyone in `rows`, in order of first appearance.
+pub(super) fn entrants(rows: &[&Row]) -> Vec<Entrant> {
+    let mut entrants = Vec::new();
+    for cell in rows.iter().flat_map(|row| &row.cells) {
+        if !entrants.contains(&cell.entrant) {
+            entrants.push(cell.entrant);
+        }
+    }
+    entrants
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
+    use crate::runner::entrant::Client;
+
+    /// A turn for each rate, which takes one second of CPU and loses `lost` messages.
+    pub(in crate::runner) fn cell(entrant: Entrant, rates: &[u64], lost: u64) -> Cell {
+        let mut cell = Cell::new(entrant);
+        for &rate in rates {
+            let outcome = Outcome {
+                acknowledged: rate,
+                measured: rate,
+                seconds: 1.0,
+                cpu_seconds: 1.0,
+                ..Outcome::default()
+            };
+            cell.push(Ok(Run { outcome, stored: rate - lost }));
+        }
+        cell
+    }
 
     #[test]
     fn medians_of_odd_even_and_no_rounds() {
-        let median = |values: &[f64]| Spread::of(values.to_vec()).map(|spread| spread.median);
-        assert_eq!(median(&[9.0, 1.0, 2.0]), Some(2.0));
-        assert_eq!(median(&[9.0, 1.0, 2.0, 4.0]), Some(3.0));
+        let median = |rates: &[u64]| cell(Client::Java.into(), rates, 0).median(Metric::Rate);
+        assert_eq!(median(&[9, 1, 2]), Some(2.0));
+        assert_eq!(median(&[9, 1, 2, 4]), Some(3.0));
         assert_eq!(median(&[]), None);
+    }
+
+    #[test]
+    fn acknowledgements_that_were_not_stored_are_unsound() {
+        assert!(cell(Client::Tokio.into(), &[40], 0).is_sound());
+        assert!(!cell(Client::Tokio.into(), &[40], 1).is_sound());
     }
 }

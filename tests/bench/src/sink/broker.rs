@@ -12,7 +12,7 @@ use rmq_proto::{
     frame::{FieldWriter, Frame, Payload},
 };
 
-use super::{Acceptor, Counts, QUEUES, serve};
+use super::{Acceptor, QUEUES, serve};
 
 /// The send request with long field names, which the Go peer uses.
 const SEND_LONG: RequestCode = RequestCode(10);
@@ -22,7 +22,7 @@ pub(super) struct Broker(Mutex<Log>);
 
 #[derive(Default)]
 struct Log {
-    counts: Counts,
+    messages: u64,
     next_offsets: HashMap<String, [u64; QUEUES]>,
 }
 
@@ -43,8 +43,8 @@ impl Payload for Receipt<'_> {
 }
 
 impl Broker {
-    pub(super) fn counts(&self) -> Counts {
-        self.log().counts
+    pub(super) fn messages(&self) -> u64 {
+        self.log().messages
     }
 
     pub(super) fn serve(&self, socket: TcpStream, acceptor: &Acceptor) -> Result<()> {
@@ -72,14 +72,12 @@ impl Broker {
         [topic, queue_id, is_batch]: [&'static str; 3],
         ids: &'a mut OffsetIds,
     ) -> Result<Receipt<'a>> {
-        let (mut messages, mut body_bytes) = (1, frame.body.len());
-        if frame.fields.get(is_batch) == Some("true") {
-            (messages, body_bytes) = (0, 0);
-            for entry in batch::decode(frame.body) {
-                messages += 1;
-                body_bytes += entry?.body.len();
+        let messages = match frame.fields.get(is_batch) {
+            Some("true") => {
+                batch::decode(frame.body).try_fold(0, |n, entry| entry.map(|_| n + 1))?
             }
-        }
+            _ => 1,
+        };
         let topic = frame.fields.require(topic)?;
         let queue_id: usize = frame.fields.parse(queue_id)?;
 
@@ -90,9 +88,8 @@ impl Broker {
         };
         let next = queues.get_mut(queue_id).context("no such queue")?;
         let queue_offset = std::mem::replace(next, *next + messages);
-        let first = log.counts.messages;
-        log.counts.messages += messages;
-        log.counts.body_bytes += body_bytes as u64;
+        let first = log.messages;
+        log.messages += messages;
         drop(log);
 
         Ok(Receipt { offset_ids: ids.list(first, messages)?, queue_id, queue_offset })

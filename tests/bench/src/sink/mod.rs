@@ -6,7 +6,7 @@ mod relay;
 mod tls;
 
 use std::{
-    io::{self, Write},
+    io,
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     path::Path,
     sync::Arc,
@@ -15,12 +15,10 @@ use std::{
 };
 
 use anyhow::Result;
-use bytes::Buf;
 use rmq_proto::{
     RequestCode, ResponseCode, Version,
     frame::{Encoder, Format, Frame, Head, Kind, Output, Payload, Raw},
 };
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::wire::Connection;
@@ -47,15 +45,7 @@ impl Default for Shape {
     }
 }
 
-/// What a server has taken since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-pub(crate) struct Counts {
-    pub(crate) messages: u64,
-    /// The messages' bodies as sent, without the framing of batches.
-    pub(crate) body_bytes: u64,
-}
-
-/// Prints the name server's address, then the counts for each line of standard input.
+/// Prints the name server's address, then the count of messages for each line of standard input.
 pub fn run(shape: Shape, certificate: Option<&Path>) -> Result<()> {
     let acceptor = Acceptor::new(certificate)?;
     let mut brokers = Vec::new();
@@ -85,12 +75,7 @@ pub fn run(shape: Shape, certificate: Option<&Path>) -> Result<()> {
 
     for line in io::stdin().lines() {
         line?;
-        let mut total = Counts::default();
-        for counts in brokers.iter().map(|broker| broker.counts()) {
-            total.messages += counts.messages;
-            total.body_bytes += counts.body_bytes;
-        }
-        println!("{}", serde_json::to_string(&total)?);
+        println!("{}", brokers.iter().map(|broker| broker.messages()).sum::<u64>());
     }
     Ok(())
 }
@@ -190,9 +175,6 @@ fn serve(
             };
             answer(code, &frame, reply)?;
         }
-        while !output.is_empty() {
-            let written = connection.socket.write(output.chunk())?;
-            output.advance(written);
-        }
+        connection.drain(&mut output)?;
     }
 }

@@ -2,14 +2,14 @@
 
 #![recursion_limit = "256"]
 
-#[expect(unused_imports, reason = "it exports more than a peer needs")]
+#[expect(dead_code, unused_imports, reason = "it exports more than a peer needs")]
 #[path = "../../../src/contract/mod.rs"]
 mod contract;
 
 use std::{error::Error, sync::Arc};
 
 use clap::Parser;
-use contract::{GROUP, Meter, Mode, Payloads, Workload};
+use contract::{GROUP, Kind, Meter, Mode, Script, TAG, Workload, key};
 use rocketmq_client_rust::{
     ClientError, ClientRuntime, ClientRuntimeConfig, DefaultMQProducer, SendResult, SendStatus,
 };
@@ -27,15 +27,17 @@ struct Arguments {
 struct Peer {
     producer: DefaultMQProducer,
     workload: Workload,
-    payloads: Payloads,
+    script: Script,
     meter: Arc<Meter>,
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let workload = Arguments::parse().workload;
-    // The crate's own batching fails every send: its accumulator never encodes the batch's body.
-    if matches!(workload.mode, Mode::Oneway | Mode::AutoBatch) {
-        return Err("this peer has no such mode".into());
+    let script = Script::load(&workload.script)?;
+    if matches!(workload.mode, Mode::Oneway | Mode::Paced)
+        || !script.topics(|kind| kind != Kind::Plain).is_empty()
+    {
+        return Err("this peer has no such mode or kind".into());
     }
     let owner = RuntimeOwner::plan(RuntimeConfig::default())?.build()?;
     owner.block_on(async {
@@ -49,23 +51,15 @@ fn main() -> Result<(), Box<dyn Error>> {
             .name_server_addr(workload.name_server.clone())
             .build();
         producer.start().await?;
-        let peer = Arc::new(Peer {
-            producer,
-            payloads: Payloads::load(&workload)?,
-            meter: Meter::start(&workload),
-            workload,
-        });
+        let peer = Arc::new(Peer { producer, script, meter: Meter::start(&workload), workload });
 
         let mut tasks = JoinSet::new();
-        if peer.workload.mode == Mode::Callers {
-            for _ in 0..peer.workload.concurrency {
+        if peer.workload.mode == Mode::Wait {
+            for _ in 0..peer.workload.callers {
                 tasks.spawn(Arc::clone(&peer).call());
             }
-        } else if peer.workload.rate == 0 {
-            tasks.spawn(Arc::clone(&peer).pipeline());
         } else {
-            // Pacing sleeps, so it stays off the worker threads.
-            Arc::clone(&peer).pipeline().await;
+            tasks.spawn(Arc::clone(&peer).pipeline());
         }
         tasks.join_all().await;
         peer.meter.report()?;
@@ -76,14 +70,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 impl Peer {
     async fn call(self: Arc<Self>) {
         while let Some(ticket) = self.meter.next() {
-            let message = self.message(ticket.index, ticket.index);
-            let sent = if self.workload.ordered {
-                self.producer
-                    .send_with_selector(message, |queues, _, ()| queues.first().cloned(), ())
-                    .await
-            } else {
-                self.producer.send(message).await
-            };
+            let sent = self.producer.send(self.message(ticket.index)).await;
             let receipt = sent.as_ref().ok().and_then(Option::as_ref);
             self.meter.settle(ticket, 1, stored(receipt, sent.as_ref().err()));
         }
@@ -91,7 +78,7 @@ impl Peer {
 
     async fn pipeline(self: Arc<Self>) {
         let batch = self.workload.batch as u64;
-        let slots = self.workload.concurrency / self.workload.batch;
+        let slots = self.workload.window / self.workload.batch;
         let room = Arc::new(Semaphore::new(slots));
         loop {
             room.acquire().await.expect("never closed").forget();
@@ -103,7 +90,7 @@ impl Peer {
                 meter.settle(ticket, batch, stored(receipt, error));
                 room.add_permits(1);
             };
-            let message = |entry| self.message(ticket.index, ticket.index * batch + entry);
+            let message = |entry| self.message(ticket.index * batch + entry);
             let accepted = if self.workload.mode == Mode::Batches {
                 let messages = (0..batch).map(message).collect();
                 self.producer.send_batch_with_callback(messages, done.clone()).await
@@ -117,17 +104,14 @@ impl Peer {
         drop(room.acquire_many(slots as u32 - 1).await);
     }
 
-    fn message(&self, send: u64, index: u64) -> Message {
-        let mut builder = Message::builder()
-            .topic(self.payloads.topic(send))
-            .tags(self.workload.tag.as_str())
-            .key(self.workload.key.as_str())
-            .body(self.payloads.body(index));
-        for (name, value) in &self.payloads.properties {
-            builder =
-                builder.raw_property(name.as_str(), value.as_str()).expect("no name is reserved");
-        }
-        builder.build_unchecked()
+    fn message(&self, index: u64) -> Message {
+        let step = self.script.step(index);
+        Message::builder()
+            .topic(step.topic.as_str())
+            .tags(TAG)
+            .key(key(index).to_string().as_str())
+            .body(step.body.clone())
+            .build_unchecked()
     }
 }
 

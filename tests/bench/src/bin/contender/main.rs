@@ -1,4 +1,6 @@
 //! Our producer as a contender, in a process of its own so that CPU and memory are its alone.
+//!
+//! Each runtime is as its users get it, so its own environment variable sets its threads.
 
 mod tasks;
 mod threads;
@@ -6,12 +8,15 @@ mod threads;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use rmq_async_std::smol::Smol;
 use rmq_async_std::{AsyncIo, AsyncStd};
-use rmq_bench::contract::{GROUP, Payloads, Workload};
+use rmq_bench::contract::{
+    DELAY_LEVEL, GROUP, Kind, Meter, Mode, Script, TAG, Ticket, Workload, key,
+};
 use rmq_tokio::{Config, Credentials, Message, Tls, Tokio, Trace};
+use smol::channel::Receiver;
 
 #[derive(Parser)]
 struct Arguments {
@@ -22,9 +27,6 @@ struct Arguments {
     /// Turn merging off.
     #[arg(long)]
     unmerged: bool,
-    /// Run one executor thread for each core. async-std goes by `ASYNC_STD_THREAD_COUNT`.
-    #[arg(long)]
-    threaded: bool,
     /// Sign every request.
     #[arg(long)]
     signed: bool,
@@ -34,9 +36,6 @@ struct Arguments {
     /// Trace every message.
     #[arg(long)]
     traced: bool,
-    /// Have each caller send its messages in transactions.
-    #[arg(long)]
-    transactional: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -50,35 +49,51 @@ enum RuntimeName {
 /// What to send, whichever runtime sends it.
 struct Work {
     workload: Workload,
-    payloads: Payloads,
+    script: Script,
+    properties: Vec<(String, String)>,
     config: Config,
-    is_transactional: bool,
 }
 
 impl Work {
-    fn message(&self, index: u64) -> Message {
-        let Self { workload, payloads, .. } = self;
-        let mut message = Message::new(payloads.topic(index), payloads.body(index))
-            .tag(&workload.tag)
-            .key(&workload.key);
-        for (name, value) in &payloads.properties {
+    fn message(&self, index: u64) -> (Message, Kind) {
+        let (step, mut digits) = (self.script.step(index), itoa::Buffer::new());
+        let mut message =
+            Message::new(&step.topic, step.body.clone()).tag(TAG).key(digits.format(key(index)));
+        for (name, value) in &self.properties {
             message.set_property(name, value);
         }
-        if workload.ordered { message.ordering_key(&workload.key) } else { message }
+        let message = match step.kind {
+            Kind::Plain | Kind::Transaction => message,
+            Kind::Delayed => message.delay_level(DELAY_LEVEL),
+            Kind::Ordered => {
+                message.ordering_key(digits.format(key(index % self.workload.ordering_keys)))
+            }
+        };
+        (message, step.kind)
+    }
+
+    /// The topics whose brokers may ask about transactions. A producer needs at least one.
+    fn checked_topics(&self) -> Vec<&str> {
+        let topics = self.script.topics(|kind| kind == Kind::Transaction);
+        if topics.is_empty() { vec![&self.script.step(0).topic] } else { topics }
+    }
+
+    /// Under pacing, starts the thread that fills the callers' queue.
+    fn arrivals(self: &Arc<Self>, meter: &Arc<Meter>) -> Option<Receiver<Ticket>> {
+        (self.workload.mode == Mode::Paced).then(|| {
+            let (queue, arrivals) = smol::channel::unbounded();
+            let (work, meter) = (self.clone(), meter.clone());
+            std::thread::spawn(move || {
+                meter.pace(&work.script, |ticket| queue.try_send(ticket).expect("callers wait"));
+            });
+            arrivals
+        })
     }
 }
 
 fn main() -> Result<()> {
-    let Arguments {
-        workload,
-        runtime,
-        unmerged,
-        threaded,
-        signed,
-        encrypted,
-        traced,
-        transactional,
-    } = Arguments::parse();
+    let Arguments { workload, runtime, unmerged, signed, encrypted, traced } = Arguments::parse();
+    ensure!(workload.mode != Mode::Batches, "our client merges by itself");
     let mut config = Config::new(GROUP, &workload.name_server).merge(!unmerged);
     if signed {
         config = config.credentials(Credentials::new("bench-key", "bench-secret"));
@@ -89,29 +104,17 @@ fn main() -> Result<()> {
     if traced {
         config = config.trace(Trace::On);
     }
-    let payloads = Payloads::load(&workload)?;
-    let work = Arc::new(Work { workload, payloads, config, is_transactional: transactional });
-    let executor_threads = if threaded { std::thread::available_parallelism()?.get() } else { 1 };
+    let (script, properties) = (Script::load(&workload.script)?, workload.user_properties());
+    let work = Arc::new(Work { workload, script, properties, config });
 
     match runtime {
         RuntimeName::Blocking => threads::run(&work),
         RuntimeName::AsyncStd => async_std::task::block_on(tasks::run(AsyncIo(AsyncStd), work)),
+        RuntimeName::Smol => smol::block_on(tasks::run(AsyncIo(Smol::default()), work)),
         RuntimeName::Tokio => {
-            use tokio::runtime::Builder;
-            let mut builder =
-                if threaded { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-            let runtime = builder.enable_all().build()?;
+            // What `#[tokio::main]` builds.
+            let runtime = tokio::runtime::Runtime::new()?;
             runtime.block_on(tasks::run(Tokio::from(runtime.handle().clone()), work))
-        }
-        RuntimeName::Smol => {
-            let executor = Arc::new(smol::Executor::new());
-            for _ in 1..executor_threads {
-                let executor = executor.clone();
-                std::thread::spawn(move || {
-                    smol::block_on(executor.run(std::future::pending::<()>()))
-                });
-            }
-            smol::block_on(executor.run(tasks::run(AsyncIo(Smol::on(&executor)), work)))
         }
     }
 }

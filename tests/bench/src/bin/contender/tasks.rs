@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use rmq_bench::contract::{Meter, Mode};
+use anyhow::Result;
+use rmq_bench::contract::{Kind, Meter, Mode, Ticket};
 use rmq_tokio::TransactionState;
-use rmq_tokio::driver::{Runtime, TransactionProducer, offload};
+use rmq_tokio::driver::{Runtime, TransactionProducer};
+use smol::channel::Receiver;
 
 use crate::Work;
 
@@ -14,28 +15,25 @@ struct Run<R: Runtime> {
     producer: TransactionProducer<R>,
     work: Arc<Work>,
     meter: Arc<Meter>,
+    arrivals: Option<Receiver<Ticket>>,
 }
 
 pub(crate) async fn run<R: Runtime>(runtime: R, work: Arc<Work>) -> Result<()> {
-    let (workload, checker) = (&work.workload, |_| async { TransactionState::Unknown });
-    let topics = [work.payloads.topic(0)];
+    let (workload, checker) = (&work.workload, |_| async { TransactionState::Commit });
+    let topics = work.checked_topics();
     let producer =
         TransactionProducer::with_runtime(work.config.clone(), runtime.clone(), topics, checker)?;
     producer.probe().await?;
-    let run = Arc::new(Run { producer, meter: Meter::start(workload), work: work.clone() });
+    let meter = Meter::start(workload);
+    let run =
+        Arc::new(Run { producer, arrivals: work.arrivals(&meter), meter, work: work.clone() });
 
     // The channel closes when the last task has dropped its sender.
     let (running, ended) = smol::channel::bounded::<()>(1);
-    let tasks = match workload.mode {
-        Mode::Callers | Mode::Oneway => workload.concurrency,
-        Mode::InFlight => 1,
-        Mode::Batches | Mode::AutoBatch => bail!("our client merges by itself"),
-    };
-    for _ in 0..tasks {
+    for _ in 0..workload.callers {
         let (run, running) = (run.clone(), running.clone());
         runtime.spawn(async move {
             match run.work.workload.mode {
-                Mode::InFlight if run.work.workload.rate > 0 => run.pace().await,
                 Mode::InFlight => run.pipeline().await,
                 _ => run.call().await,
             }
@@ -49,10 +47,17 @@ pub(crate) async fn run<R: Runtime>(runtime: R, work: Arc<Work>) -> Result<()> {
 }
 
 impl<R: Runtime> Run<R> {
+    async fn next(&self) -> Option<Ticket> {
+        match &self.arrivals {
+            Some(arrivals) => arrivals.recv().await.ok(),
+            None => self.meter.next(),
+        }
+    }
+
     async fn call(&self) {
-        while let Some(ticket) = self.meter.next() {
-            let message = self.work.message(ticket.index);
-            if self.work.is_transactional {
+        while let Some(ticket) = self.next().await {
+            let (message, kind) = self.work.message(ticket.index);
+            if kind == Kind::Transaction {
                 let commit =
                     async { anyhow::Ok(self.producer.begin(message).await?.commit().await?) };
                 self.meter.settle(ticket, 1, commit.await);
@@ -67,11 +72,11 @@ impl<R: Runtime> Run<R> {
     async fn pipeline(&self) {
         let mut window = VecDeque::new();
         while let Some(ticket) = self.meter.next() {
-            match self.producer.enqueue(self.work.message(ticket.index)).await {
+            match self.producer.enqueue(self.work.message(ticket.index).0).await {
                 Ok(delivery) => window.push_back((ticket, delivery)),
                 Err(error) => self.meter.settle(ticket, 1, Err::<(), _>(error)),
             }
-            if window.len() >= self.work.workload.concurrency
+            if window.len() >= self.work.workload.window
                 && let Some((ticket, delivery)) = window.pop_front()
             {
                 self.meter.settle(ticket, 1, delivery.await);
@@ -80,23 +85,5 @@ impl<R: Runtime> Run<R> {
         for (ticket, delivery) in window {
             self.meter.settle(ticket, 1, delivery.await);
         }
-    }
-
-    /// Pacing sleeps, so it has a thread of its own, as it has in every peer.
-    async fn pace(self: Arc<Self>) {
-        let runtime = self.producer.runtime().clone();
-        offload(&runtime, move || {
-            while let Some(ticket) = self.meter.next() {
-                let meter = self.meter.clone();
-                let sent =
-                    self.producer.enqueue_with(self.work.message(ticket.index), move |result| {
-                        meter.settle(ticket, 1, result)
-                    });
-                if let Err(error) = smol::future::block_on(sent) {
-                    self.meter.settle(ticket, 1, Err::<(), _>(error));
-                }
-            }
-        })
-        .await;
     }
 }
