@@ -10,6 +10,7 @@ use rmq_proto::Address;
 use super::runtime::before;
 use super::{Runtime, Socket, offload};
 use crate::config::{AddressRewrite, Dialer};
+use crate::error::Rewritten;
 use crate::intercept::UserCode;
 use crate::{Config, ConfigError};
 
@@ -60,9 +61,7 @@ impl Connector {
         let address =
             address.ok_or_else(|| io::Error::other("the `rewrite_address` hook panicked"))?;
         let stream = self.open(&runtime, &address).await;
-        stream.map_err(|error| {
-            io::Error::new(error.kind(), format!("{error}, at the rewritten address {address}"))
-        })
+        stream.map_err(|cause| io::Error::new(cause.kind(), Rewritten { cause, address }))
     }
 
     async fn open(&self, runtime: &impl Runtime, address: &Address) -> io::Result<Box<dyn Socket>> {
@@ -108,7 +107,7 @@ pub(super) async fn connect_tcp<R: Runtime>(
     let resolved =
         offload(runtime, move || (address.host(), address.port()).to_socket_addrs()).await;
     let mut result = Err(io::Error::new(io::ErrorKind::NotFound, "the host name has no address"));
-    let mut addresses = resolved.ok_or(io::ErrorKind::Interrupted)??;
+    let mut addresses = resolved.ok_or(io::ErrorKind::Interrupted)?.map_err(unknown_host)?;
     while let Some(address) = addresses.next() {
         // One that swallows packets must leave time for the next.
         result = if addresses.len() == 0 {
@@ -123,4 +122,13 @@ pub(super) async fn connect_tcp<R: Runtime>(
         }
     }
     result
+}
+
+/// The standard library gives no kind to the resolver's own errors.
+fn unknown_host(error: io::Error) -> io::Error {
+    const WSAHOST_NOT_FOUND: i32 = 11001;
+    match error.raw_os_error() {
+        None | Some(WSAHOST_NOT_FOUND) => io::Error::new(io::ErrorKind::NotFound, error),
+        Some(_) => error,
+    }
 }

@@ -49,8 +49,32 @@ impl Attempt {
             _ => None,
         }
     }
+
+    /// Whether nothing could be reached at the address that a broker advertises, as happens when
+    /// that is a container's or a private one.
+    pub fn doubts_advertised_address(&self) -> bool {
+        use io::ErrorKind::*;
+        let is_unreachable = match &self.failure {
+            // Other kinds are this host's own trouble, or come from a server that did answer.
+            Failure::Connect(error) => {
+                let is_rewritten = error.get_ref().is_some_and(|inner| inner.is::<Rewritten>());
+                !is_rewritten
+                    && matches!(
+                        error.kind(),
+                        ConnectionRefused
+                            | HostUnreachable
+                            | NetworkUnreachable
+                            | NotFound
+                            | TimedOut
+                    )
+            }
+            failure => matches!(failure, Failure::Connecting),
+        };
+        is_unreachable && self.broker.is_some()
+    }
 }
 
+/// The alternate form, `{:#}`, leaves out hints, for a program that gives its own.
 impl fmt::Display for Attempt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.broker {
@@ -61,18 +85,7 @@ impl fmt::Display for Attempt {
             write!(f, ", queue {queue_id}")?;
         }
         write!(f, ": {}", self.failure)?;
-        let is_unreachable = match &self.failure {
-            // Invalid data means that something did answer, such as with a bad certificate.
-            Failure::Connect(error) => error.kind() != io::ErrorKind::InvalidData,
-            failure => matches!(failure, Failure::Connecting),
-        };
-        if is_unreachable && self.broker.is_some() {
-            f.write_str(
-                " (the broker advertises this address; if it is a container's or a private one, \
-                 set the broker's `brokerIP1` or use `Config::rewrite_address`)",
-            )?;
-        }
-        Ok(())
+        write_hints(f, [self])
     }
 }
 
@@ -126,11 +139,87 @@ pub(crate) fn cut_remark(remark: &str) -> &str {
     remark.char_indices().nth(1024).map_or(remark, |(end, _)| &remark[..end])
 }
 
-/// Shows attempts as the tail of an error message.
+/// A failure to connect to the address that `rewrite_address` gave.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}, at the rewritten address {address}")]
+#[cfg_attr(not(feature = "driver"), allow(dead_code, reason = "only the driver rewrites"))]
+pub(crate) struct Rewritten {
+    pub(crate) cause: io::Error,
+    pub(crate) address: Address,
+}
+
+/// Shows attempts as the tail of an error message, with no hints. Those that are alike show once.
 pub(crate) struct Listed<'a>(pub(crate) &'a [Attempt]);
 
 impl fmt::Display for Listed<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|attempt| write!(f, "; tried {attempt}"))
+        let texts: Vec<_> = self.0.iter().map(|attempt| format!("{attempt:#}")).collect();
+        texts.chunk_by(String::eq).try_for_each(|alike| match alike.len() {
+            1 => write!(f, "; tried {}", alike[0]),
+            count => write!(f, "; tried {count} times {}", alike[0]),
+        })
+    }
+}
+
+/// Ends an error message with what may cure `attempts`, unless it is in the alternate form.
+pub(super) fn write_hints<'a>(
+    f: &mut fmt::Formatter<'_>,
+    attempts: impl IntoIterator<Item = &'a Attempt>,
+) -> fmt::Result {
+    if f.alternate() || !attempts.into_iter().any(Attempt::doubts_advertised_address) {
+        return Ok(());
+    }
+    f.write_str(
+        " (the broker advertises this address; if it is a container's or a private one, set the \
+         broker's `brokerIP1` or use `Config::rewrite_address`)",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Error, SendError, Waiting};
+
+    fn refused_connect(error: io::Error) -> Attempt {
+        let (address, failure) = (Address::new("10.0.0.7", 10911), Failure::Connect(error.into()));
+        Attempt { broker: Some("a".into()), address, queue_id: None, failure }
+    }
+
+    fn errors_after_three(attempt: Attempt) -> [SendError; 2] {
+        [Error::Failed(Box::new(attempt.clone())), Error::TimedOut(Waiting::Connection)].map(
+            |cause| {
+                let mut error = SendError::unsent(cause, Vec::new());
+                error.0.attempts = vec![attempt.clone(); 3];
+                error
+            },
+        )
+    }
+
+    #[test]
+    fn an_unreachable_broker_gets_one_hint() {
+        let attempt = refused_connect(io::ErrorKind::ConnectionRefused.into());
+        assert!(attempt.to_string().contains("brokerIP1"));
+        for error in errors_after_three(attempt) {
+            assert_eq!(error.to_string().matches("brokerIP1").count(), 1, "{error}");
+            assert!(error.to_string().contains(" times broker a at 10.0.0.7:10911: "), "{error}");
+            assert!(!format!("{error:#}").contains("brokerIP1"), "{error:#}");
+        }
+    }
+
+    #[test]
+    fn other_failures_to_connect_do_not_blame_the_advertised_address() {
+        const TOO_MANY_OPEN_FILES: i32 = 24;
+        let kind = io::ErrorKind::ConnectionRefused;
+        let rewritten = Rewritten { cause: kind.into(), address: Address::new("localhost", 1) };
+        let causes = [
+            io::Error::from_raw_os_error(TOO_MANY_OPEN_FILES),
+            io::ErrorKind::AddrNotAvailable.into(),
+            io::ErrorKind::InvalidData.into(),
+            io::Error::other("the hook panicked"),
+            io::Error::new(kind, rewritten),
+        ];
+        for error in causes.map(refused_connect).into_iter().flat_map(errors_after_three) {
+            assert!(!error.to_string().contains("brokerIP1"), "{error}");
+        }
     }
 }

@@ -7,6 +7,8 @@ mod send;
 use std::sync::Arc;
 use std::{fmt, io};
 
+#[cfg(feature = "driver")]
+pub(crate) use attempt::Rewritten;
 pub use attempt::{Attempt, Failure};
 pub(crate) use attempt::{Listed, cut_remark};
 pub use invalid::{InvalidMessage, MessageType};

@@ -2,6 +2,7 @@ use std::fmt;
 
 use rmq_proto::MessageId;
 
+use super::attempt::write_hints;
 use super::{Attempt, Error, Listed};
 use crate::{Message, Receipt, Receipts};
 
@@ -133,6 +134,7 @@ impl SendError {
     }
 }
 
+/// The alternate form, `{:#}`, leaves out hints, for a program that gives its own.
 impl fmt::Display for SendError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details { cause, stored, attempts, .. } = &*self.0;
@@ -148,7 +150,8 @@ impl fmt::Display for SendError {
             Stored::Maybe => "outcome unknown, the message may be stored",
             Stored::Yes => "message not durable",
         };
-        write!(f, "{verdict}: {cause}{}", Listed(others))
+        write!(f, "{verdict}: {cause:#}{}", Listed(others))?;
+        write_hints(f, attempts)
     }
 }
 
