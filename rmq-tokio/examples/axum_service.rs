@@ -86,7 +86,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         Ok(config) => {
             serve(config, TcpListener::bind("127.0.0.1:3000").await?, termination()).await
         }
-        Err(_) => demonstrate().await,
+        Err(error) if error.setting == "name_servers" => demonstrate().await,
+        Err(error) => Err(error.into()),
     }
 }
 

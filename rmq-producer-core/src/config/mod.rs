@@ -1,6 +1,10 @@
 //! What a user can set.
 
+#[cfg(feature = "driver")]
+mod env;
 mod settings;
+#[cfg(feature = "serde")]
+mod spelling;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +30,8 @@ type Dialing =
 /// A producer's settings. They are checked when the producer is made.
 ///
 /// With the `serde` feature a `Config` can be deserialized: keys are the names of the setters,
-/// durations are text such as `"3s"`, and an unknown key is an error.
+/// durations are text such as `"3s"`, sizes are numbers or text such as `"64MiB"`, `name_servers`
+/// is text or a list, and an unknown key is an error.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -41,6 +46,7 @@ type Dialing =
 #[must_use]
 pub struct Config {
     pub(crate) group: String,
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "spelling::address_list"))]
     pub(crate) name_servers: String,
     #[cfg_attr(not(feature = "discovery"), cfg_attr(feature = "serde", serde(skip)))]
     pub(crate) discovery_url: Option<String>,
@@ -63,9 +69,12 @@ pub struct Config {
     pub(crate) merge: bool,
     #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
     pub(crate) linger: Duration,
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "spelling::size"))]
     pub(crate) max_merge_bytes: usize,
     pub(crate) max_held_messages: usize,
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "spelling::size"))]
     pub(crate) max_held_bytes: usize,
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "spelling::size"))]
     pub(crate) max_body_size: usize,
     pub(crate) max_concurrent_checks: usize,
     #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
@@ -74,6 +83,7 @@ pub struct Config {
     pub(crate) compress: bool,
     pub(crate) codec: Codec,
     pub(crate) compression_level: Option<u8>,
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "spelling::size"))]
     pub(crate) compression_threshold: usize,
 
     pub(crate) namespace: Option<String>,

@@ -40,20 +40,7 @@ pub use runtime::{Runtime, Socket, offload};
 pub use tcp::send_vectored;
 pub use transaction::{Transaction, TransactionOutcome, TransactionProducer};
 
-use crate::{Config, ConfigError};
-
 type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
-
-impl Config {
-    /// Default settings for producer `group`, with the name servers in the environment variable
-    /// `NAMESRV_ADDR`.
-    pub fn from_env(group: impl Into<String>) -> Result<Self, ConfigError> {
-        let name_servers = std::env::var("NAMESRV_ADDR");
-        let name_servers = name_servers
-            .map_err(|error| ConfigError::new("name_servers", format!("NAMESRV_ADDR: {error}")))?;
-        Ok(Self::new(group, name_servers))
-    }
-}
 
 /// No user code runs under these locks, so a poisoned one guards nothing half done by a user.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
