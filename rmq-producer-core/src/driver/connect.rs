@@ -71,7 +71,7 @@ impl Connector {
         };
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return Ok(Box::new(tls.handshake(socket, address).await?));
+            return Ok(Box::new(tls.handshake(runtime, socket, address).await?));
         }
         Ok(socket)
     }

@@ -40,7 +40,7 @@ impl Certificates {
 
     pub(crate) fn generate(folder: &Path, version: Version, class_path: &str) -> Result<Self> {
         let server_key = match version {
-            // Its Netty has only RSA cipher suites, and ring cannot make such a key.
+            // Its Netty has only RSA cipher suites.
             Version::V4_5 => KeyPair::from_pem(&artifacts::run(
                 Command::new("java").args(["-cp", class_path, "RsaKey"]),
             )?)?,

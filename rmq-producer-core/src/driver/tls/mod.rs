@@ -1,23 +1,23 @@
-//! TLS settings, and the rustls configuration that they make.
+//! TLS settings.
 
+mod connector;
+mod material;
 mod stream;
 
 use std::fmt;
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rmq_proto::Address;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::ClientConfig;
 
-use self::stream::TlsStream;
-use super::Socket;
+pub(super) use self::connector::Connector;
 use crate::ConfigError;
 
 /// How to speak TLS to name servers and brokers. Certificates are always verified, and there is
 /// no falling back to plain text.
+///
+/// Files are read again for each new connection, so renewed certificates need no restart. While
+/// the files cannot be used, as in the middle of a renewal, the last good ones serve.
 ///
 /// With the `serde` feature it can be deserialized from the keys `ca_file`, `certificate_file`,
 /// `key_file` and `server_name`.
@@ -96,76 +96,7 @@ impl Tls {
     }
 
     pub(super) fn connector(&self) -> Result<Connector, ConfigError> {
-        let server_name = self.server_name.clone().map(ServerName::try_from).transpose();
-        let config = match &self.custom {
-            Some(_) if self.ca.is_some() || self.certificate.is_some() => {
-                return Err(invalid(
-                    "a `ClientConfig` of your own cannot be combined with a CA or an identity",
-                ));
-            }
-            Some(custom) => custom.clone(),
-            None => Arc::new(self.client_config()?),
-        };
-        Ok(Connector {
-            config,
-            server_name: server_name.map_err(|error| invalid(format!("server name: {error}")))?,
-        })
-    }
-
-    fn client_config(&self) -> Result<ClientConfig, ConfigError> {
-        let mut roots = RootCertStore::empty();
-        match &self.ca {
-            Some(ca) => {
-                ca.certificates()?.into_iter().try_for_each(|ca| roots.add(ca)).map_err(invalid)?
-            }
-            None => drop(
-                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-            ),
-        }
-        if roots.is_empty() {
-            return Err(invalid("the system trusts no certificate authority; name one"));
-        }
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds with `cc` alone"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let builder = ClientConfig::builder_with_provider(provider);
-        let builder = builder
-            .with_safe_default_protocol_versions()
-            .map_err(invalid)?
-            .with_root_certificates(roots);
-        match (&self.certificate, &self.key) {
-            (None, None) => Ok(builder.with_no_client_auth()),
-            (Some(chain), Some(key)) => {
-                // The parser's own message may quote the key.
-                let private = PrivateKeyDer::from_pem_slice(&key.read()?);
-                let private = private
-                    .map_err(|_| invalid(format!("{key:?} holds no unencrypted private key")))?;
-                builder.with_client_auth_cert(chain.certificates()?, private).map_err(invalid)
-            }
-            _ => Err(invalid("a client certificate needs both its chain and its key")),
-        }
-    }
-}
-
-impl Pem {
-    fn read(&self) -> Result<Vec<u8>, ConfigError> {
-        let text = match self {
-            Self::File(path) => {
-                std::fs::read(path).map_err(|error| invalid(format!("{self:?}: {error}")))?
-            }
-            Self::Text(text) => text.clone(),
-        };
-        // Some editors put a byte-order mark before the first line.
-        Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec())
-    }
-
-    fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-        let certificates: Result<Vec<_>, _> =
-            CertificateDer::pem_slice_iter(&self.read()?).collect();
-        let certificates = certificates.ok().filter(|certificates| !certificates.is_empty());
-        certificates.ok_or_else(|| invalid(format!("{self:?} holds no readable certificate")))
+        Connector::new(self)
     }
 }
 
@@ -182,25 +113,6 @@ impl fmt::Debug for Pem {
             Self::File(path) => path.fmt(f),
             Self::Text(_) => f.write_str("the PEM text"),
         }
-    }
-}
-
-#[derive(Clone)]
-pub(super) struct Connector {
-    config: Arc<ClientConfig>,
-    server_name: Option<ServerName<'static>>,
-}
-
-impl Connector {
-    pub(super) async fn handshake<S: Socket>(
-        &self,
-        socket: S,
-        address: &Address,
-    ) -> io::Result<TlsStream<S>> {
-        let name =
-            self.server_name.clone().map_or_else(|| address.host().to_owned().try_into(), Ok);
-        let session = ClientConnection::new(self.config.clone(), name.map_err(io::Error::other)?);
-        TlsStream::handshake(socket, session.map_err(io::Error::other)?).await
     }
 }
 

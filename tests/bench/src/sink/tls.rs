@@ -27,8 +27,7 @@ impl Acceptor {
         if let Some(file) = file {
             fs::write(file, made.cert.pem())?;
         }
-        #[allow(deprecated, reason = "it is the provider that the producer uses")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()

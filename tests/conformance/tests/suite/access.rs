@@ -89,8 +89,7 @@ fn a_refused_heartbeat_shows_in_the_stats(runtime: Runtime) {
 
 fn tls_never_falls_back_to_plain_text(runtime: Runtime) {
     let cluster = one_broker();
-    #[allow(deprecated, reason = "ring is the provider that the producer builds with")]
-    let provider = std::sync::Arc::new(rustls::crypto::ring::default_provider());
+    let provider = std::sync::Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let client = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
