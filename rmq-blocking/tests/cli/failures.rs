@@ -1,8 +1,9 @@
 //! What the user is told when messages fail.
 
-use rmq_testkit::{Reply, RequestCode, ResponseCode};
+use rmq_blocking::Version;
+use rmq_testkit::{Acl, AclVersion, Reply, RequestCode, ResponseCode};
 
-use crate::support::{Session, bodies, builder, rmq_send, run};
+use crate::support::{Session, bodies, builder, numbered_lines, rmq_send, run};
 
 #[test]
 fn json_says_whether_a_failed_message_is_stored() {
@@ -31,10 +32,73 @@ fn a_name_server_that_is_down_is_named() {
 
 #[test]
 fn advice_is_given_once() {
-    let cluster = builder().auto_create_topics(false).start();
-    let done = run(&mut rmq_send(&cluster, &["--topic", "typo"]), "one\ntwo\n");
-    let done = done.expect(1, &["line 1: ", "line 2: ", "\"typo\" does not exist"]);
-    assert_eq!(done.stderr.matches("hint: check --topic").count(), 1);
+    let cluster = builder().start();
+    let done = run(&mut rmq_send(&cluster, &["--max-body-size=2"]), "one\ntwo\n");
+    let done = done.expect(1, &["line 1: ", "line 2: "]);
+    assert_eq!(done.stderr.matches("hint: raise --max-body-size").count(), 1);
+}
+
+#[test]
+fn a_refusal_that_would_hit_every_line_stops_the_run() {
+    let open = builder().auto_create_topics(false).start();
+    let guarded = builder().acl(Acl::new(AclVersion::V2, "importer", "secret")).start();
+    let old = builder().version(Version::V4_9_8).start();
+    let proxy = builder().start();
+    let remark =
+        "TopicMessageType validate failed, the expected type is FIFO, but actual type is NORMAL";
+    proxy
+        .broker("a")
+        .always(RequestCode::SEND, Reply::refuse(ResponseCode::MESSAGE_ILLEGAL, remark));
+    let cases: [(_, &[_], _); 5] = [
+        (&open, &["--topic", "typo"], "hint: check --topic"),
+        (&open, &["--queue", "a:7"], "that --queue can name"),
+        (&guarded, &[], "hint: set RMQ_ACCESS_KEY"),
+        (&old, &["--delay", "1m"], "hint: use --delay-level"),
+        (&proxy, &[], "FIFO needs --message-group"),
+    ];
+    for (cluster, args, hint) in cases {
+        let done = run(&mut rmq_send(cluster, args), numbered_lines(100_000));
+        let done = done.expect(1, &["line 1: ", "the rest would fail alike; nothing after", hint]);
+        assert!(done.stderr.lines().count() <= 4, "{}", done.stderr);
+    }
+}
+
+#[test]
+fn a_broker_out_of_reach_stops_the_run_with_advice_for_the_command() {
+    let cluster = builder().start();
+    cluster.broker("a").stop();
+    let mut session = Session::start(&mut rmq_send(&cluster, &["--timeout", "3s"]));
+    session.write("one\n");
+    let done = session.wait().expect(1, &["could not connect", "--rewrite-address"]);
+    assert_eq!(done.stderr.matches("brokerIP1").count(), 1, "{}", done.stderr);
+    assert!(!done.stderr.contains("Config::") && !done.stderr.contains("--timeout"), "{done:?}");
+}
+
+#[test]
+fn a_run_that_has_worked_outlasts_an_outage() {
+    let cluster = builder().start();
+    let mut session = Session::start(&mut rmq_send(&cluster, &["--json", "--timeout", "5s"]));
+    let mut is_acknowledged = || {
+        session.write("line\n");
+        session.next_record()["ok"] == true
+    };
+    assert!(is_acknowledged());
+    cluster.broker("a").stop();
+    assert!(!is_acknowledged());
+    cluster.broker("a").restart();
+    assert!(is_acknowledged());
+}
+
+#[test]
+fn a_broker_that_got_nothing_is_warned_of() {
+    let cluster = builder().brokers(["a", "b"]).start();
+    cluster.broker("b").stop();
+    let warning = format!(
+        "warning: broker b got no message, since it could not be reached at {}",
+        cluster.broker("b").address()
+    );
+    let done = run(&mut rmq_send(&cluster, &[]), numbered_lines(20_000));
+    assert!(!done.expect(0, &[&warning, "--rewrite-address"]).stderr.contains("broker a"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! How arguments and lines become messages.
 
-use crate::support::{TOPIC, bodies, builder, rmq_send, run};
+use crate::support::{Session, TOPIC, bodies, builder, rmq_send, run};
 
 #[test]
 fn each_argument_is_a_message_and_standard_input_is_left_alone() {
@@ -45,13 +45,53 @@ fn files_as_editors_save_them_give_the_same_messages() {
 }
 
 #[test]
-fn bytes_that_are_not_text_pass_through() {
-    let line = b"\xffcaf\xe9\0\r\x01";
+fn text_in_another_encoding_passes_through() {
+    let line = b"\xffcaf\xe9\r\x01";
     for mark in ["", "\u{feff}"] {
         let cluster = builder().start();
-        run(&mut rmq_send(&cluster, &[]), [mark.as_bytes(), line].concat()).expect(0, &[]);
+        run(&mut rmq_send(&cluster, &[]), [mark.as_bytes(), line, b"\n"].concat()).expect(0, &[]);
         assert_eq!(cluster.messages(TOPIC)[0].body, line[..]);
     }
+}
+
+#[test]
+fn input_that_is_not_lines_of_text_is_refused() {
+    let binary = (0..20_000_u32).map(|index| (index + 1) as u8).collect();
+    let unmarked = "one\ntwo\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let cases: [(Vec<u8>, _); 4] = [
+        (binary, "a NUL byte at offset 255"),
+        (unmarked, "UTF-16 with no byte-order mark"),
+        ("one\rtwo\r".into(), "carriage returns and no line feed"),
+        ("one\r".repeat(5 << 20).into(), "carriage returns and no line feed"),
+    ];
+    for (input, cause) in cases {
+        let cluster = builder().start();
+        run(&mut rmq_send(&cluster, &[]), input).expect(1, &[cause, "--file", "nothing was sent"]);
+        assert_eq!(cluster.messages(TOPIC).len(), 0);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_redirected_file_is_judged_before_any_of_it_is_sent() {
+    let (cluster, file) = (builder().start(), tempfile::NamedTempFile::new().unwrap());
+    let text = format!("{}\n", "x".repeat(999)).repeat(1000);
+    for (ending, code, count) in [("\0", 1, 0), ("", 0, 1000)] {
+        std::fs::write(&file, format!("{text}{ending}")).unwrap();
+        let output = rmq_send(&cluster, &[]).stdin(file.reopen().unwrap()).output().unwrap();
+        assert_eq!((output.status.code(), cluster.messages(TOPIC).len()), (Some(code), count));
+    }
+}
+
+#[test]
+fn a_stream_that_turns_binary_stops_there() {
+    let cluster = builder().start();
+    let mut session = Session::start(&mut rmq_send(&cluster, &["--json"]));
+    session.write("one\n");
+    session.next_record();
+    session.write("t\0wo\n");
+    session.wait().expect(1, &["a NUL byte at offset 5", "nothing after line 1 was sent"]);
+    assert_eq!(bodies(&cluster), ["one"]);
 }
 
 #[test]

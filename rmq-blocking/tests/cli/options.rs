@@ -1,8 +1,9 @@
 //! What each option and variable does, and which are wrong.
 
-use rmq_testkit::{Acl, AclVersion, Discovery, RequestCode};
+use rmq_blocking::{Config, Producer};
+use rmq_testkit::{Acl, AclVersion, Discovery, Reply, RequestCode, ResponseCode};
 
-use crate::support::{TOPIC, bare_command, bodies, builder, rmq_send, run};
+use crate::support::{TOPIC, bare_command, bodies, builder, numbered_lines, rmq_send, run};
 
 #[test]
 fn message_options_apply_to_every_line() {
@@ -30,6 +31,61 @@ fn delays_reach_the_broker() {
         run(&mut rmq_send(&cluster, &[option]), "later").expect(0, &[]);
         assert_eq!(cluster.broker("a").scheduled()[0].message.property(property), Some(value));
     }
+}
+
+#[test]
+fn json_gives_the_handle_that_recalls_a_timer() {
+    let cluster = builder().start();
+    let done = run(&mut rmq_send(&cluster, &["--delay=1h", "--json"]), "later").expect(0, &[]);
+    let handle = done.records()[0]["recall_handle"].as_str().unwrap().parse().unwrap();
+    let producer = Producer::connect(Config::new("other", cluster.name_servers())).unwrap();
+    producer.recall(&handle).unwrap();
+    cluster.broker("a").deliver_scheduled();
+    assert_eq!(cluster.messages(TOPIC).len(), 0);
+}
+
+#[test]
+fn a_chosen_queue_gets_every_line() {
+    let cluster = builder().brokers(["a", "b"]).topic("wide", 4).start();
+    let args = ["--topic", "wide", "--queue=b:2", "--json"];
+    let records = run(&mut rmq_send(&cluster, &args), numbered_lines(9)).expect(0, &[]).records();
+    assert!(records.iter().all(|record| record["broker"] == "b" && record["queue"] == 2));
+    assert_eq!(cluster.broker("b").messages("wide").len(), 9);
+}
+
+#[test]
+fn a_message_group_is_seen_as_such_and_stops_at_the_first_failure() {
+    let cluster = builder().start();
+    let args = ["--message-group=customer-7", "--max-body-size=5B"];
+    run(&mut rmq_send(&cluster, &args), "one\ntoo long\nthree\n").expect(1, &["go on from line 2"]);
+    assert_eq!(bodies(&cluster), ["one"]);
+    assert_eq!(cluster.messages(TOPIC)[0].property("__SHARDINGKEY"), Some("customer-7"));
+}
+
+#[test]
+fn attempts_are_limited() {
+    for (attempts, code) in [("1", 1), ("2", 0)] {
+        let cluster = builder().start();
+        cluster
+            .broker("a")
+            .script(RequestCode::SEND, [Reply::refuse(ResponseCode::SYSTEM_ERROR, "")]);
+        let mut command = bare_command();
+        command.args(["-n", &cluster.name_servers(), "-t", TOPIC, "--timeout=10s"]);
+        run(command.args(["--max-attempts", attempts]), "one").expect(code, &[]);
+        assert_eq!(cluster.broker("a").requests(RequestCode::SEND).len().to_string(), attempts);
+    }
+}
+
+#[test]
+fn an_advertised_address_is_rewritten() {
+    let cluster = builder().start();
+    let (broker, dead) = (cluster.broker("a"), cluster.add_broker("dead"));
+    dead.leave();
+    dead.stop();
+    broker.advertise(dead.address());
+    let rewrite = format!("--rewrite-address={}={}", dead.address(), broker.address());
+    run(&mut rmq_send(&cluster, &[&rewrite]), "one").expect(0, &[]);
+    assert_eq!(bodies(&cluster), ["one"]);
 }
 
 #[test]
@@ -77,7 +133,28 @@ fn credentials_come_from_the_environment() {
     let refused = send_with("wrong-secret").expect(1, &["access denied", "RMQ_SECRET_KEY"]);
     assert!(!refused.stderr.contains("wrong-secret"));
     send_with("right-secret").expect(0, &[]);
-    assert_eq!(bodies(&cluster), ["one"]);
+    send_with("right-secret\r\n").expect(0, &[]);
+    assert_eq!(bodies(&cluster), ["one", "one"]);
+}
+
+#[test]
+fn the_library_reads_the_same_variables() {
+    const NAME: &str = "options::the_library_reads_the_same_variables";
+    // A test cannot safely set its own environment, so this one runs itself with another.
+    if std::env::var_os("RMQ_TEST_CHILD").is_some() {
+        let producer = Producer::connect(Config::from_env("importer").unwrap()).unwrap();
+        return drop(producer.send(rmq_blocking::Message::new(TOPIC, "one")).unwrap());
+    }
+    let cluster = builder().acl(Acl::new(AclVersion::V2, "importer", "secret")).start();
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    child.args(["--exact", NAME]).env("NAMESRV_ADDR", cluster.name_servers());
+    child.envs([
+        ("RMQ_TEST_CHILD", "1"),
+        ("RMQ_ACCESS_KEY", "importer"),
+        ("RMQ_SECRET_KEY", "secret"),
+    ]);
+    let output = child.output().unwrap();
+    assert_eq!(bodies(&cluster), ["one"], "{output:?}");
 }
 
 #[test]
@@ -104,7 +181,17 @@ fn wrong_usage_is_found_before_any_connection() {
         ("--timeout 3", "--timeout"),
         ("--property shop", "NAME=VALUE"),
         ("--property DELAY=1", "reserved"),
-        ("--delay-level 19", "between 1 and 18"),
+        ("--delay-level 0", "delay level 0"),
+        ("--rate 0", "--rate"),
+        ("--max-attempts 0", "--max-attempts: "),
+        ("--queue 3", "such as broker-a:0"),
+        ("--queue a:0 --ordering-key k", "cannot be used with"),
+        ("--message-group g --ordering-key k", "cannot be used with"),
+        ("--rewrite-address a=host:port", "--rewrite-address"),
+        ("--file missing.bin", "--file missing.bin: "),
+        ("--file .", "directory"),
+        ("--file - --file -", "given twice"),
+        ("--file - body", "cannot be used with"),
         ("--delay-level 1 --delay 1s", "cannot be used with"),
         ("--delay 1s --ordering-key k", "cannot be combined"),
         ("--max-body-size 0", "--max-body-size: "),

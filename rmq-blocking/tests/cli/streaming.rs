@@ -2,10 +2,11 @@
 
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{BufRead, BufReader, Write};
+use std::time::Instant;
 
 use rmq_testkit::{Relay, Reply, RequestCode, ResponseCode};
 
-use crate::support::{Session, TOPIC, bodies, builder, rmq_send, run};
+use crate::support::{Session, TOPIC, bodies, builder, numbered_lines, rmq_send, run};
 
 #[test]
 fn each_result_appears_before_the_next_line_is_typed() {
@@ -28,11 +29,33 @@ fn a_failure_appears_while_the_input_is_open() {
 }
 
 #[test]
+fn a_line_that_awaits_its_answer_holds_up_no_later_one() {
+    let cluster = builder().start();
+    cluster.broker("a").script(RequestCode::SEND, [Reply::normal().held()]);
+    let mut session = Session::start(&mut rmq_send(&cluster, &[]));
+    for count in 1..=2 {
+        session.write("line\n");
+        cluster.wait_for_messages(TOPIC, count);
+    }
+    assert_eq!(cluster.broker("a").release(), 1);
+}
+
+#[test]
+fn a_rate_spreads_the_lines_and_holds_back_no_result() {
+    let cluster = builder().start();
+    let started = Instant::now();
+    let mut session = Session::start(&mut rmq_send(&cluster, &["--rate=1", "--json"]));
+    session.write(&numbered_lines(1000));
+    assert_eq!([1, 2, 3].map(|_| session.next_record()["line"].clone()), [1, 2, 3]);
+    let sent = cluster.messages(TOPIC).len() as u64;
+    assert!(sent <= started.elapsed().as_secs() + 1, "{sent} were sent");
+}
+
+#[test]
 fn many_lines_are_merged_and_reported_in_input_order() {
     const COUNT: usize = 50_000;
     let cluster = builder().brokers(["a", "b"]).start();
-    let input: String = (1..=COUNT).map(|number| format!("{number}\n")).collect();
-    let done = run(&mut rmq_send(&cluster, &["--json"]), input).expect(0, &[]);
+    let done = run(&mut rmq_send(&cluster, &["--json"]), numbered_lines(COUNT)).expect(0, &[]);
 
     let brokers = ["a", "b"].map(|name| cluster.broker(name));
     let stored = brokers.each_ref().map(|broker| broker.messages(TOPIC));

@@ -129,3 +129,8 @@ impl Drop for Session {
         let _ = self.child.wait();
     }
 }
+
+/// `count` lines that hold their own numbers.
+pub(crate) fn numbered_lines(count: usize) -> String {
+    (1..=count).map(|number| format!("{number}\n")).collect()
+}

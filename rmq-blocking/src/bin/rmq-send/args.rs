@@ -1,18 +1,24 @@
 //! The command line and the environment, and the settings that they make.
 
-use std::env::{self, VarError};
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
+use bytesize::ByteSize;
 use clap::{Parser, ValueEnum};
-use rmq_blocking::{Bytes, Codec, Config, Credentials, Message, Tls, Trace};
+use rmq_blocking::{Codec, Config, ConfigError, Queue, Tls, Trace};
+
+use crate::With;
+use crate::rewrite::{self, Rewrite};
 
 const AFTER_HELP: &str = "\
 Examples:
   rmq-send -n 127.0.0.1:9876 -t orders 'first message' 'second message'
   rmq-send -n 127.0.0.1:9876 -t orders --tag import --json < orders.jsonl > receipts.jsonl
   tail -f audit.log | rmq-send -t audit --ordering-key host-7
+  rmq-send -t invoices --file march.pdf --file april.pdf
+  rmq-send --envelope --rate 500 < export.jsonl
 
 Environment:
   NAMESRV_ADDR                    Used with neither --name-server nor --discovery-url
@@ -30,8 +36,8 @@ Ctrl-C stops reading, and waits for the messages already accepted. A second one 
 ///
 /// Lines are sent as they arrive, many at a time. Blank lines are skipped, and line endings and a
 /// byte-order mark are dropped; UTF-16 that has such a mark is sent as UTF-8. All other bytes are
-/// sent as they are. Each failure is shown with its line number and whether the message may be
-/// stored all the same.
+/// sent as they are, but input that is not lines of text is refused. Each failure is shown with its
+/// line number and whether the message may be stored all the same.
 #[derive(Debug, Parser)]
 #[command(name = "rmq-send", version, verbatim_doc_comment, after_help = AFTER_HELP)]
 pub(crate) struct Args {
@@ -39,8 +45,18 @@ pub(crate) struct Args {
     #[arg(value_name = "BODY")]
     pub(crate) bodies: Vec<OsString>,
     /// The topic to send to
-    #[arg(short, long)]
-    topic: String,
+    #[arg(short, long, required_unless_present = "envelope")]
+    pub(crate) topic: Option<String>,
+    /// Send this whole file as one message; may be repeated; '-' is standard input
+    #[arg(short, long = "file", value_name = "PATH", conflicts_with_all = ["bodies", "envelope"])]
+    pub(crate) files: Vec<PathBuf>,
+    /// Read each line as a JSON object: body or body_base64, and any of topic, tag, keys,
+    /// properties, id, ordering_key, message_group and delay. Options give the defaults
+    #[arg(long)]
+    pub(crate) envelope: bool,
+    /// Send at most this many messages a second
+    #[arg(long, value_name = "N")]
+    pub(crate) rate: Option<NonZeroU32>,
     /// Print one JSON line for each message, in input order
     #[arg(long)]
     pub(crate) json: bool,
@@ -50,7 +66,7 @@ pub(crate) struct Args {
     name_server: Option<String>,
     /// Fetch the name servers from this http:// URL
     #[arg(long, value_name = "URL", help_heading = "Cluster")]
-    discovery_url: Option<String>,
+    pub(crate) discovery_url: Option<String>,
     /// The producer group
     #[arg(short, long, default_value = "rmq-send", help_heading = "Cluster")]
     group: String,
@@ -60,29 +76,43 @@ pub(crate) struct Args {
     /// The time that each message has, retries included
     #[arg(long, value_name = "DURATION", default_value = "3s", help_heading = "Cluster")]
     timeout: humantime::Duration,
+    /// How often each message is tried, the first time included. Default: 3
+    #[arg(long, value_name = "N", help_heading = "Cluster")]
+    max_attempts: Option<u8>,
+    /// Connect to TO, a host or host:port, instead of the address that a broker advertises. FROM
+    /// is a broker's name, host or host:port; without it, every broker. May be repeated
+    #[arg(long = "rewrite-address", value_name = "[FROM=]TO", help_heading = "Cluster")]
+    pub(crate) rewrites: Vec<Rewrite>,
     /// Report each message to the cluster's trace topic
     #[arg(long, help_heading = "Cluster")]
     trace: bool,
 
     /// A tag for consumers to filter on
     #[arg(long, help_heading = "Every message")]
-    tag: Option<String>,
+    pub(crate) tag: Option<String>,
     /// A key to look messages up by; may be repeated
     #[arg(short, long = "key", value_name = "KEY", help_heading = "Every message")]
-    keys: Vec<String>,
+    pub(crate) keys: Vec<String>,
     /// A user property; may be repeated
     #[arg(short, long = "property", value_name = "NAME=VALUE", help_heading = "Every message")]
     #[arg(value_parser = parse_property)]
-    properties: Vec<(String, String)>,
+    pub(crate) properties: Vec<(String, String)>,
     /// Store in input order, in this key's queue, and stop at the first failure
-    #[arg(long, value_name = "KEY", help_heading = "Every message")]
+    #[arg(long, value_name = "KEY", group = "placement", help_heading = "Every message")]
     pub(crate) ordering_key: Option<String>,
+    /// As --ordering-key, for the FIFO topics of RocketMQ 5
+    #[arg(long, value_name = "KEY", group = "placement", help_heading = "Every message")]
+    pub(crate) message_group: Option<String>,
+    /// Send to this queue and no other, such as broker-a:0
+    #[arg(long, value_name = "BROKER:ID", group = "placement", help_heading = "Every message")]
+    #[arg(value_parser = parse_queue)]
+    pub(crate) queue: Option<Queue>,
     /// Delay delivery by one of the broker's levels, 1 (1s) to 18 (2h)
     #[arg(long, value_name = "N", conflicts_with = "delay", help_heading = "Every message")]
-    delay_level: Option<u8>,
+    pub(crate) delay_level: Option<u8>,
     /// Delay delivery by this long, such as 30s or 2h; needs 5.x brokers
     #[arg(long, value_name = "DURATION", help_heading = "Every message")]
-    delay: Option<humantime::Duration>,
+    pub(crate) delay: Option<humantime::Duration>,
 
     /// For bodies from 4 KiB; consumers before 4.9.4 cannot read lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "zlib", help_heading = "Size")]
@@ -91,7 +121,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", help_heading = "Size")]
     compression_level: Option<u8>,
     /// The longest message; match it to the brokers' maxMessageSize
-    #[arg(long, value_name = "BYTES", default_value_t = 4 << 20, help_heading = "Size")]
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", help_heading = "Size")]
+    #[arg(value_parser = parse_size)]
     pub(crate) max_body_size: usize,
 
     #[command(flatten, next_help_heading = "TLS")]
@@ -132,32 +163,51 @@ pub(crate) enum UsageError {
         "no name server is given; pass --name-server HOST:PORT or --discovery-url URL, or set NAMESRV_ADDR"
     )]
     NoNameServer,
-    #[error("{set} is set but {missing} is not; set both or neither")]
-    HalfCredentials { set: &'static str, missing: &'static str },
-    #[error("{0} is not valid Unicode")]
-    NotUnicode(&'static str),
+    #[error("{}: {}", option_for(.0.setting), .0.reason)]
+    Setting(ConfigError),
+    #[error("--file {}: {cause}", .path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("--file - is given twice, but standard input can be read only once")]
+    StdinTwice,
 }
 
 impl Args {
     pub(crate) fn config(&self) -> Result<Config, UsageError> {
-        // The environment may name another cluster than the URL does.
-        let name_servers = match (&self.name_server, &self.discovery_url) {
-            (None, None) => variable("NAMESRV_ADDR")?,
-            (given, _) => given.clone(),
-        };
-        let name_servers = name_servers.unwrap_or_default();
+        let name_servers = self.name_servers();
         if name_servers.trim().is_empty() && self.discovery_url.is_none() {
             return Err(UsageError::NoNameServer);
         }
+        let config = self.config_for(name_servers).map_err(UsageError::Setting)?;
+        Ok(config.with(&self.discovery_url, Config::discovery_url))
+    }
+
+    /// The list of name servers, which may be empty.
+    pub(crate) fn name_servers(&self) -> String {
+        match (&self.name_server, &self.discovery_url) {
+            (Some(list), _) => list.clone(),
+            // The environment may name another cluster than the URL does.
+            (None, Some(_)) => String::new(),
+            (None, None) => env::var_os("NAMESRV_ADDR").unwrap_or_default().display().to_string(),
+        }
+    }
+
+    /// The settings, with these name servers and no others.
+    pub(crate) fn config_for(&self, name_servers: String) -> Result<Config, ConfigError> {
+        let rewrites = Some(self.rewrites.clone()).filter(|rewrites| !rewrites.is_empty());
         let config = Config::new(&self.group, name_servers)
+            .credentials_from_env()?
             .timeout(self.timeout.into())
             .max_body_size(self.max_body_size)
             .trace(if self.trace { Trace::On } else { Trace::Off })
-            .with(self.discovery_url.as_ref(), Config::discovery_url)
+            .with(self.max_attempts, Config::max_attempts)
             .with(self.namespace.as_ref(), Config::namespace)
             .with(self.compression_level, Config::compression_level)
             .with(self.tls.as_ref().map(TlsArgs::settings), Config::tls)
-            .with(credentials()?, Config::credentials);
+            .with(rewrites, |config, rewrites| {
+                config.rewrite_address(move |broker, advertised| {
+                    rewrite::apply(&rewrites, broker, advertised)
+                })
+            });
         Ok(match self.compression {
             Compression::Zlib => config.codec(Codec::Zlib),
             Compression::Lz4 => config.codec(Codec::Lz4),
@@ -166,15 +216,25 @@ impl Args {
         })
     }
 
-    /// What every message has, but for its body.
-    pub(crate) fn template(&self) -> Message {
-        Message::new(&self.topic, Bytes::new())
-            .with(&self.tag, Message::tag)
-            .with(&self.keys, Message::key)
-            .with(&self.properties, |message, (name, value)| message.property(name, value))
-            .with(&self.ordering_key, Message::ordering_key)
-            .with(self.delay_level, Message::delay_level)
-            .with(self.delay.map(Duration::from), Message::delay)
+    /// Finds a mistyped path before anything is sent. Opening it would upset a named pipe.
+    pub(crate) fn check_files(&self) -> Result<(), UsageError> {
+        if self.files.iter().filter(|path| is_stdin(path)).count() > 1 {
+            return Err(UsageError::StdinTwice);
+        }
+        for path in self.files.iter().filter(|path| !is_stdin(path)) {
+            let cause = match fs::metadata(path) {
+                Ok(metadata) if metadata.is_dir() => io::ErrorKind::IsADirectory.into(),
+                Ok(_) => continue,
+                Err(error) => error,
+            };
+            return Err(UsageError::File { path: path.clone(), cause });
+        }
+        Ok(())
+    }
+
+    /// Whether all messages are in one order, so that the first failure ends the run.
+    pub(crate) fn has_one_order(&self) -> bool {
+        !self.envelope && (self.ordering_key.is_some() || self.message_group.is_some())
     }
 }
 
@@ -188,37 +248,16 @@ impl TlsArgs {
     }
 }
 
+pub(crate) fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
 /// The option behind one of [`Config`]'s settings.
-pub(crate) fn option_for(setting: &str) -> String {
+fn option_for(setting: &str) -> String {
     match setting {
         "name_servers" => "--name-server".to_owned(),
+        "credentials" => setting.to_owned(),
         _ => format!("--{}", setting.replace('_', "-")),
-    }
-}
-
-fn credentials() -> Result<Option<Credentials>, UsageError> {
-    const ACCESS: &str = "RMQ_ACCESS_KEY";
-    const SECRET: &str = "RMQ_SECRET_KEY";
-    const TOKEN: &str = "RMQ_SECURITY_TOKEN";
-    let (set, missing) = match (variable(ACCESS)?, variable(SECRET)?, variable(TOKEN)?) {
-        (Some(access), Some(secret), token) => {
-            let credentials = Credentials::new(access, secret);
-            return Ok(Some(credentials.with(token, Credentials::security_token)));
-        }
-        (None, None, None) => return Ok(None),
-        (Some(_), None, _) => (ACCESS, SECRET),
-        (None, Some(_), _) => (SECRET, ACCESS),
-        (None, None, Some(_)) => (TOKEN, ACCESS),
-    };
-    Err(UsageError::HalfCredentials { set, missing })
-}
-
-/// An empty variable counts as unset, since that is what a missing secret becomes in most scripts.
-fn variable(name: &'static str) -> Result<Option<String>, UsageError> {
-    match env::var(name) {
-        Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
-        Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(_)) => Err(UsageError::NotUnicode(name)),
     }
 }
 
@@ -227,11 +266,12 @@ fn parse_property(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-trait With: Sized {
-    /// Calls a builder's setter once for each value that an option has.
-    fn with<T>(self, values: impl IntoIterator<Item = T>, set: impl Fn(Self, T) -> Self) -> Self {
-        values.into_iter().fold(self, set)
-    }
+fn parse_queue(text: &str) -> Result<Queue, &'static str> {
+    let queue = text.rsplit_once(':').filter(|(broker, _)| !broker.is_empty());
+    let queue = queue.and_then(|(broker, id)| Some(Queue::new(broker, id.parse().ok()?)));
+    queue.ok_or("expected a broker's name and a queue's number, such as broker-a:0")
 }
 
-impl<T> With for T {}
+fn parse_size(text: &str) -> Result<usize, String> {
+    text.parse().map(|ByteSize(bytes)| bytes.try_into().unwrap_or(usize::MAX))
+}

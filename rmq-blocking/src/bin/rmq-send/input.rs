@@ -1,87 +1,112 @@
-//! Where the lines come from.
+//! Where the messages come from.
 //!
-//! A read of standard input cannot be called off, so it runs on a thread that can be left behind.
+//! A read cannot be called off, so it runs on a thread that can be left behind.
 
-use std::ffi::OsString;
-use std::io::{self, BufRead, Read};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::Duration;
 
-use bytes::BytesMut;
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use bytes::Bytes;
 
-use crate::lines::{Line, Splitter};
-
-const CHUNK_SIZE: usize = 64 << 10;
+use crate::args::{Args, is_stdin};
+use crate::lines::{Line, TooLong};
+use crate::text::{LONGEST_MESSAGE, Text};
 
 pub(crate) struct Input(Receiver<io::Result<Next>>);
 
 pub(crate) enum Next {
-    /// The lines that one read brought, if any.
-    Lines(Vec<Line>),
+    /// Text that has yet to be cut into lines.
+    Chunk(Bytes),
+    /// Arguments or files: each is one message, whatever it holds.
+    Whole(Vec<Line>),
     End,
 }
 
-impl Input {
-    /// Each argument is one message, whatever it holds.
-    pub(crate) fn from_arguments(bodies: Vec<OsString>) -> Self {
-        let bodies = bodies.into_iter().map(|body| Ok(body.into_encoded_bytes().into()));
-        let lines = (1..).zip(bodies).map(|(number, body)| Line { number, body }).collect();
-        let (sender, receiver) = mpsc::channel();
-        for next in [Next::Lines(lines), Next::End] {
-            sender.send(Ok(next)).expect("the receiver is right here");
-        }
-        Self(receiver)
-    }
+/// The reading thread's end of an [`Input`].
+struct Reader(SyncSender<io::Result<Next>>);
 
-    pub(crate) fn from_stdin(max_line_length: usize) -> io::Result<Self> {
-        let (sender, receiver) = mpsc::sync_channel(2);
+impl Input {
+    pub(crate) fn start(args: &Args) -> io::Result<Self> {
+        let (bodies, files, limit) = (args.bodies.clone(), args.files.clone(), args.max_body_size);
+        let (sender, receiver) = mpsc::sync_channel(4);
         thread::Builder::new().spawn(move || {
-            let splitter = Splitter::new(max_line_length);
-            let result = stdin_as_utf8().and_then(|text| read_lines(text, splitter, &sender));
-            let _ = sender.send(result.map(|()| Next::End));
+            let reader = Reader(sender);
+            let result = if !bodies.is_empty() {
+                let bodies = bodies.into_iter().map(|body| Ok(body.into_encoded_bytes().into()));
+                let lines = (1..).zip(bodies).map(|(number, body)| Line { number, body });
+                reader.pass_on(Next::Whole(lines.collect()))
+            } else if !files.is_empty() {
+                (1..).zip(&files).try_for_each(|(number, path)| reader.file(number, path, limit))
+            } else {
+                reader.stdin()
+            };
+            let _ = reader.0.send(result.map(|()| Next::End));
         })?;
         Ok(Self(receiver))
     }
 
-    /// Gives no lines if none came within `patience`.
-    pub(crate) fn next(&self, patience: Duration) -> io::Result<Next> {
-        self.0.recv_timeout(patience).unwrap_or_else(|error| match error {
-            RecvTimeoutError::Timeout => Ok(Next::Lines(Vec::new())),
-            RecvTimeoutError::Disconnected => Err(io::Error::other(error)),
-        })
+    /// Gives `None` if nothing came within `patience`.
+    pub(crate) fn next(&self, patience: Duration) -> io::Result<Option<Next>> {
+        match self.0.recv_timeout(patience) {
+            Ok(next) => next.map(Some),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(error) => Err(io::Error::other(error)),
+        }
     }
 }
 
-fn stdin_as_utf8() -> io::Result<Box<dyn Read>> {
-    let mut stdin = io::stdin().lock();
-    // The decoder waits for three bytes, which would hold back a first line of one letter.
-    let may_have_mark = matches!(stdin.fill_buf()?, [0xEF | 0xFE | 0xFF, ..]);
-    Ok(if may_have_mark {
-        Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(stdin))
-    } else {
-        Box::new(stdin)
-    })
+impl Reader {
+    fn file(&self, number: u64, path: &Path, limit: usize) -> io::Result<()> {
+        let mut body = Vec::new();
+        let mut read = |source: &mut dyn Read| source.take(limit as u64 + 1).read_to_end(&mut body);
+        let size = if is_stdin(path) {
+            read(&mut io::stdin())
+        } else {
+            File::open(path).and_then(|mut file| read(&mut file))
+        };
+        let size =
+            size.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+        let body = if size > limit { Err(TooLong::File { limit }) } else { Ok(body.into()) };
+        self.pass_on(Next::Whole(vec![Line { number, body }]))
+    }
+
+    fn stdin(&self) -> io::Result<()> {
+        if let Some(file) = stdin_as_file() {
+            look_ahead(&file)?;
+        }
+        let mut text = Text::new(BufReader::with_capacity(64 << 10, io::stdin()))?;
+        while let Some(chunk) = text.next_chunk()? {
+            self.pass_on(Next::Chunk(chunk))?;
+        }
+        Ok(())
+    }
+
+    fn pass_on(&self, next: Next) -> io::Result<()> {
+        self.0.send(Ok(next)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
 }
 
-fn read_lines(
-    mut text: impl Read,
-    mut splitter: Splitter,
-    sender: &SyncSender<io::Result<Next>>,
-) -> io::Result<()> {
-    let pass_on =
-        |lines| sender.send(Ok(Next::Lines(lines))).map_err(|_| io::ErrorKind::BrokenPipe);
-    let mut buffer = BytesMut::new();
-    loop {
-        if buffer.is_empty() {
-            buffer = BytesMut::zeroed(CHUNK_SIZE);
-        }
-        match text.read(&mut buffer) {
-            Ok(0) => return Ok(pass_on(Vec::from_iter(splitter.finish()))?),
-            Ok(count) => pass_on(splitter.split(&buffer.split_to(count).freeze()))?,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
+/// Refuses a file that was meant as one message before any fragment of it is sent.
+fn look_ahead(mut file: &File) -> io::Result<()> {
+    let start = file.stream_position()?;
+    let mut text = Text::new(BufReader::new(file.take(LONGEST_MESSAGE)))?;
+    while text.next_chunk()?.is_some() {}
+    file.seek(SeekFrom::Start(start)).map(drop)
+}
+
+/// Standard input, if it is a file that can be read twice.
+#[cfg(unix)]
+fn stdin_as_file() -> Option<File> {
+    use std::os::fd::AsFd;
+    let file = File::from(io::stdin().as_fd().try_clone_to_owned().ok()?);
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+/// Windows calls a pipe a file too.
+#[cfg(not(unix))]
+fn stdin_as_file() -> Option<File> {
+    None
 }

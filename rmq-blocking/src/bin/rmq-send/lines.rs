@@ -1,8 +1,8 @@
 //! Cuts a stream of bytes into the bodies of messages.
 
-use std::mem;
+use std::{iter, mem};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 /// One message of the input.
 #[derive(Debug, PartialEq)]
@@ -13,10 +13,11 @@ pub(crate) struct Line {
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("the line has {size} bytes, over the limit of {limit}")]
-pub(crate) struct TooLong {
-    size: u64,
-    limit: usize,
+pub(crate) enum TooLong {
+    #[error("the line has {size} bytes, over the limit of {limit}")]
+    Line { size: u64, limit: usize },
+    #[error("the file is over the limit of {limit} bytes")]
+    File { limit: usize },
 }
 
 /// A line that lies within one chunk shares that chunk's memory. Any other is copied once.
@@ -34,15 +35,19 @@ impl Splitter {
         Self { limit, number: 0, partial: Vec::new(), dropped: 0 }
     }
 
-    /// The lines that end in `chunk`.
-    pub(crate) fn split(&mut self, chunk: &Bytes) -> Vec<Line> {
-        let (mut lines, mut start) = (Vec::new(), 0);
-        for end in memchr::memchr_iter(b'\n', chunk) {
-            lines.extend(self.end_line(chunk.slice(start..end)));
-            start = end + 1;
-        }
-        self.keep(&chunk[start..]);
-        lines
+    /// The lines that end in `chunk`. Take them all before the next chunk.
+    pub(crate) fn split(&mut self, mut chunk: Bytes) -> impl Iterator<Item = Line> {
+        iter::from_fn(move || {
+            while let Some(end) = memchr::memchr(b'\n', &chunk) {
+                let text = chunk.split_to(end);
+                chunk.advance(1);
+                if let Some(line) = self.end_line(text) {
+                    return Some(line);
+                }
+            }
+            self.keep(&mem::take(&mut chunk));
+            None
+        })
     }
 
     /// The last line, if it has no line feed.
@@ -69,7 +74,7 @@ impl Splitter {
         }
         let size = mem::take(&mut self.dropped) + text.len() as u64;
         let body = if size > self.limit as u64 {
-            Err(TooLong { size, limit: self.limit })
+            Err(TooLong::Line { size, limit: self.limit })
         } else if text.iter().all(|byte| matches!(byte, b' ' | b'\t' | b'\r')) {
             return None;
         } else {
@@ -86,7 +91,7 @@ mod tests {
     #[test]
     fn lines_do_not_depend_on_where_chunks_end() {
         let input = b"one\r\n\n \t\r\nfour\r\nfive!\nmuch too long\r\n a\r \n\xff\0\nlast";
-        let too_long = |size| Err(TooLong { size, limit: 4 });
+        let too_long = |size| Err(TooLong::Line { size, limit: 4 });
         let expected = [
             (1, Ok("one".into())),
             (4, Ok("four".into())),
@@ -101,7 +106,8 @@ mod tests {
         for size in 1..=input.len() {
             let mut splitter = Splitter::new(4);
             let chunks = input.chunks(size).map(Bytes::from_static);
-            let mut lines: Vec<_> = chunks.flat_map(|chunk| splitter.split(&chunk)).collect();
+            let mut lines = Vec::new();
+            chunks.for_each(|chunk| lines.extend(splitter.split(chunk)));
             lines.extend(splitter.finish());
             assert_eq!(lines, expected, "in chunks of {size}");
         }
@@ -111,9 +117,12 @@ mod tests {
     fn an_endless_line_is_not_held() {
         let (mut splitter, chunk) = (Splitter::new(1000), Bytes::from(vec![b'x'; 100]));
         for _ in 0..1000 {
-            assert_eq!(splitter.split(&chunk), []);
+            assert_eq!(splitter.split(chunk.clone()).next(), None);
         }
         assert!(splitter.partial.capacity() < 4000);
-        assert_eq!(splitter.finish().unwrap().body, Err(TooLong { size: 100_000, limit: 1000 }));
+        assert_eq!(
+            splitter.finish().unwrap().body,
+            Err(TooLong::Line { size: 100_000, limit: 1000 })
+        );
     }
 }

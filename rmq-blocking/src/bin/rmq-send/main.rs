@@ -1,89 +1,76 @@
-//! `rmq-send`: sends its arguments, or the lines of standard input, as RocketMQ messages.
+//! `rmq-send`: sends its arguments, files, or the lines of standard input, as RocketMQ messages.
 //!
-//! Three threads form a pipeline: [`input`] reads lines, [`feed`] hands them to the producer, and
-//! [`report`] waits for their outcomes in input order. Each queue between them is bounded, so a
-//! slow broker or a slow reader of the output slows the input.
+//! One thread only reads, and passes on whole chunks ([`input`]). The main thread cuts them into
+//! lines, hands those to the producer and reports the outcomes in input order ([`run`]), so the two
+//! share nothing for each line. Both queues are bounded, so a slow broker or a slow reader of the
+//! output slows the input.
 
 mod advice;
 mod args;
-mod feed;
+mod compose;
+mod envelope;
 mod input;
 mod lines;
+mod order;
 mod outcome;
+mod pace;
 mod report;
+mod rewrite;
+mod run;
 mod stop;
+mod tally;
+mod text;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::mpsc;
 use std::time::Instant;
-use std::{panic, thread};
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use rmq_blocking::{Config, Error, Message, Producer, SendStyle};
+use rmq_blocking::{Config, Error, Producer, SendStyle};
 use rmq_producer_core::Preparer;
 
 use crate::args::Args;
-use crate::feed::Feeder;
+use crate::compose::Composer;
 use crate::input::Input;
-use crate::report::Reporter;
+use crate::run::Run;
 use crate::stop::Stop;
-
-/// How many batches of lines may wait to be reported.
-const BATCHES_IN_FLIGHT: usize = 64;
 
 fn main() -> ExitCode {
     let args = Args::parse();
     let config = args.config().unwrap_or_else(|error| wrong_usage(error));
-    let template = args.template();
-    let connected = check(&config, &template).and_then(|()| Producer::connect(config));
-    let problem = match connected {
-        Ok(producer) => match send(&producer, template, args) {
-            Ok(code) => return code,
-            Err(error) => format!("could not start: {error}"),
-        },
-        Err(Error::Config(error)) => {
-            wrong_usage(format_args!("{}: {}", args::option_for(error.setting), error.reason))
+    args.check_files().unwrap_or_else(|error| wrong_usage(error));
+    let result = validate(&config, &args).and_then(|()| {
+        let producer = Producer::connect(config)?;
+        send(&producer, &args).map_err(|error| Error::Runtime(error.into()))
+    });
+    result.unwrap_or_else(|error| match error {
+        Error::Config(error) => wrong_usage(args::UsageError::Setting(error)),
+        Error::Invalid(error) => wrong_usage(error),
+        error => {
+            say(format_args!("error: nothing was sent: {error:#}"));
+            advice::on(&error, &[]).for_each(|advice| say(format_args!("hint: {advice}")));
+            ExitCode::FAILURE
         }
-        Err(Error::Invalid(error)) => wrong_usage(error),
-        Err(error) => {
-            let advice = advice::on(&error).map(|advice| format!("\nhint: {advice}"));
-            format!("nothing was sent: {error}{}", advice.unwrap_or_default())
-        }
-    };
-    say(format_args!("error: {problem}"));
-    ExitCode::FAILURE
+    })
 }
 
 /// Finds what would fail every message alike, before any input is read.
-fn check(config: &Config, template: &Message) -> Result<(), Error> {
-    let mut sample = template.clone();
-    sample.set_body(".");
+fn validate(config: &Config, args: &Args) -> Result<(), Error> {
+    let sample = Composer::new(args).sample();
     let prepared =
         Preparer::new(config.clone())?.prepare(Instant::now(), sample, SendStyle::Enqueue);
     prepared.map(drop).map_err(|error| error.cause().clone())
 }
 
-fn send(producer: &Producer, template: Message, args: Args) -> io::Result<ExitCode> {
+fn send(producer: &Producer, args: &Args) -> io::Result<ExitCode> {
     let stop = Stop::on_signals()?;
-    let reporter = Reporter::new(&args, &stop);
-    let input = if args.bodies.is_empty() {
-        Input::from_stdin(args.max_body_size)?
-    } else {
-        Input::from_arguments(args.bodies)
-    };
-
-    let (batches, to_report) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
-    let (ending, reporter) = thread::scope(|scope| {
-        let reporting = thread::Builder::new().spawn_scoped(scope, || reporter.run(to_report))?;
-        let ending = Feeder::new(producer, template, &stop, batches).run(&input);
-        io::Result::Ok((ending, reporting.join().unwrap_or_else(|p| panic::resume_unwind(p))))
-    })?;
+    let (ending, reporter) = Run::new(producer, args, &stop).send(Input::start(args)?);
+    let brokers = producer.stats().brokers;
     // Every message has been reported by now. Closing sends the last trace records.
     let _ = producer.close();
-    Ok(reporter.finish(ending))
+    Ok(reporter.finish(ending, &brokers))
 }
 
 fn wrong_usage(problem: impl Display) -> ! {
@@ -94,3 +81,12 @@ fn wrong_usage(problem: impl Display) -> ! {
 fn say(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
+
+trait With: Sized {
+    /// Calls a builder's setter once for each value that an option has.
+    fn with<T>(self, values: impl IntoIterator<Item = T>, set: impl Fn(Self, T) -> Self) -> Self {
+        values.into_iter().fold(self, set)
+    }
+}
+
+impl<T> With for T {}

@@ -3,26 +3,38 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use rmq_blocking::{Delivery, Error, Receipt, SendError, Stored};
+use rmq_blocking::{Error, InvalidMessage, Receipt, SendError, Stored, Waiting};
 use serde::{Serialize, Serializer};
 
 use crate::advice;
+use crate::envelope::BadEnvelope;
 use crate::lines::TooLong;
 
-/// A line that the producer has accepted, or that never got so far.
-pub(crate) struct Pending {
-    pub(crate) line: u64,
-    pub(crate) delivery: Result<Delivery, Failure>,
-}
+pub(crate) type Outcome = Result<Receipt, Failure>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     #[error("message not stored: {0}")]
     TooLong(#[from] TooLong),
+    #[error("message not stored: {0}")]
+    Envelope(Box<BadEnvelope>),
     #[error("message not stored: an earlier line with the same ordering key failed")]
     HeldBack,
-    #[error(transparent)]
+    #[error("message not stored: line {0} cannot be read, and may have the same ordering key")]
+    HeldBackByIllegible(u64),
+    // The library's hints name Rust methods.
+    #[error("{0:#}")]
     Send(SendError),
+}
+
+/// How far the cause of a failure reaches beyond its own line.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    Line,
+    /// Every line like it, for as long as the cluster is down.
+    Outage,
+    /// Every line like it, until someone changes something.
+    Refusal,
 }
 
 impl From<SendError> for Failure {
@@ -38,17 +50,41 @@ impl Failure {
     pub(crate) fn stored(&self) -> Stored {
         match self {
             Self::Send(error) => error.stored(),
-            Self::TooLong(_) | Self::HeldBack => Stored::No,
+            _ => Stored::No,
         }
     }
 
-    pub(crate) fn advice(&self) -> impl Iterator<Item = &'static str> {
-        let on_cause = match self {
-            Self::Send(error) => advice::on(error.cause()),
-            Self::TooLong(_) => Some(advice::TOO_LONG),
-            Self::HeldBack => None,
+    pub(crate) fn reach(&self) -> Reach {
+        let cause = match self {
+            Self::Send(error) => error.cause(),
+            Self::Envelope(_) => return Reach::Refusal,
+            _ => return Reach::Line,
         };
-        on_cause.into_iter().chain((self.stored() == Stored::Maybe).then_some(advice::MAYBE_STORED))
+        match cause {
+            Error::Authentication(_)
+            | Error::Invalid(InvalidMessage::WrongType { .. })
+            | Error::TopicNotFound { .. }
+            | Error::TimersUnsupported { .. } => Reach::Refusal,
+            Error::Failed(attempt) if advice::is_unconnected(attempt) => Reach::Outage,
+            // A change of master also takes queues out of the route for a while.
+            Error::NoWritableQueue { .. }
+            | Error::UnknownQueue(_)
+            | Error::NoNameServer { .. }
+            | Error::TimedOut(Waiting::Route | Waiting::Connection) => Reach::Outage,
+            _ => Reach::Line,
+        }
+    }
+
+    pub(crate) fn advice(&self) -> Vec<&'static str> {
+        match self {
+            Self::Send(error) => {
+                let on_doubt = (error.stored() == Stored::Maybe).then_some(advice::MAYBE_STORED);
+                advice::on(error.cause(), error.attempts()).chain(on_doubt).collect()
+            }
+            Self::TooLong(_) => vec![advice::TOO_LONG],
+            Self::Envelope(_) => vec![advice::ENVELOPE],
+            Self::HeldBack | Self::HeldBackByIllegible(_) => Vec::new(),
+        }
     }
 }
 
@@ -63,6 +99,8 @@ enum Record<'a> {
         broker: &'a str,
         queue: u32,
         offset: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        recall_handle: Option<String>,
     },
     Failed {
         line: u64,
@@ -74,11 +112,7 @@ enum Record<'a> {
     },
 }
 
-pub(crate) fn write_json(
-    output: &mut impl Write,
-    line: u64,
-    outcome: &Result<Receipt, Failure>,
-) -> io::Result<()> {
+pub(crate) fn write_json(output: &mut impl Write, line: u64, outcome: &Outcome) -> io::Result<()> {
     let record = match outcome {
         Ok(receipt) => Record::Acknowledged {
             line,
@@ -88,6 +122,7 @@ pub(crate) fn write_json(
             broker: receipt.queue().broker(),
             queue: receipt.queue().id(),
             offset: receipt.queue_offset(),
+            recall_handle: receipt.recall_handle().map(ToString::to_string),
         },
         Err(error) => Record::Failed { line, ok: false, stored: error.stored(), error },
     };

@@ -1,9 +1,10 @@
-//! Reasons to stop before the input ends, raised from other threads.
+//! Reasons to stop before the input ends.
 
+use std::cell::OnceCell;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -11,7 +12,7 @@ use signal_hook::flag;
 #[derive(Debug, Default)]
 pub(crate) struct Stop {
     is_interrupted: Arc<AtomicBool>,
-    requested: OnceLock<Reason>,
+    requested: OnceCell<Reason>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -20,6 +21,8 @@ pub(crate) enum Reason {
     OutputFailed,
     /// A line failed, and an ordering key lets no later one pass it.
     OrderBroken,
+    /// The rest would fail as the last lines did.
+    Futile,
 }
 
 impl Stop {
