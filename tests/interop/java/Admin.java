@@ -23,7 +23,7 @@ final class Admin {
     }
 
     private record Lookup(String nameServer, String topic) {}
-    private record Route(String broker, String address, int queues, int perm, int sysFlag) {}
+    private record Route(String broker, Map<Long, String> addresses, int queues, int perm, int sysFlag) {}
     private record Group(String group, String topic) {}
     private record Setting(String address, String key, String value) {}
     private record OrderConf(String nameServer, String topic, String conf) {}
@@ -69,7 +69,7 @@ final class Admin {
             for (var broker : route.getBrokerDatas()) {
                 for (var queues : route.getQueueDatas()) {
                     if (queues.getBrokerName().equals(broker.getBrokerName())) {
-                        routes.add(new Route(broker.getBrokerName(), broker.selectBrokerAddr(),
+                        routes.add(new Route(broker.getBrokerName(), broker.getBrokerAddrs(),
                             queues.getWriteQueueNums(), queues.getPerm(), sysFlag(queues)));
                     }
                 }

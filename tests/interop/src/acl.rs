@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Cluster, Result};
 
@@ -18,6 +18,11 @@ impl Account {
     pub const LIMITED: Self = Self { access_key: "limited-key", secret_key: "limited-secret" };
     /// May do anything. The Java peer uses it.
     pub const ADMIN: Self = Self { access_key: "admin-key", secret_key: "admin-secret" };
+
+    /// Its keys as servers read them, in JSON, which is also YAML.
+    pub(crate) fn credentials(self) -> String {
+        json!({"accessKey": self.access_key, "secretKey": self.secret_key}).to_string()
+    }
 
     fn yaml(self, rights: &str) -> String {
         let (key, secret) = (self.access_key, self.secret_key);
@@ -41,7 +46,7 @@ pub(crate) fn accounts_file(limited_topic: &str) -> String {
 pub(crate) fn broker_settings() -> String {
     let (key, secret) = (Account::ADMIN.access_key, Account::ADMIN.secret_key);
     let user = json!({"username": key, "password": secret});
-    let credentials = json!({"accessKey": key, "secretKey": secret});
+    let credentials = Account::ADMIN.credentials();
     let package = "org.apache.rocketmq.auth";
     format!(
         "authenticationEnabled=true
@@ -52,6 +57,19 @@ initAuthenticationUser={user}
 innerClientAuthenticationCredentials={credentials}
 "
     )
+}
+
+/// The proxy settings of ACL 2.0. It asks the brokers for accounts, as the administrator.
+pub(crate) fn proxy_settings() -> [(&'static str, Value); 6] {
+    let provider = |of| json!(format!("org.apache.rocketmq.proxy.auth.Proxy{of}MetadataProvider"));
+    [
+        ("authenticationEnabled", json!(true)),
+        ("authenticationMetadataProvider", provider("Authentication")),
+        ("authorizationEnabled", json!(true)),
+        ("authorizationMetadataProvider", provider("Authorization")),
+        ("enableAclRpcHookForClusterMode", json!(true)),
+        ("innerClientAuthenticationCredentials", json!(Account::ADMIN.credentials())),
+    ]
 }
 
 /// Adds the publishing accounts of ACL 2.0, which each broker keeps for itself.

@@ -44,6 +44,7 @@ const MODULES: &[Class] = &[
     class!("Load", V4_5),
     class!("Golden", V4_5),
     class!("RequestReply", V4_9),
+    class!("Replicas", V5),
     class!("Admin5", V5),
 ];
 

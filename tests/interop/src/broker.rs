@@ -1,8 +1,9 @@
-use std::{fmt::Display, ops::Deref};
+use std::{fmt::Display, fs, ops::Deref, path::PathBuf, process::Command};
 
 use serde_json::json;
+use tempfile::TempDir;
 
-use crate::{Cluster, Permission, Result, Server};
+use crate::{Cluster, Permission, Result, Server, artifacts};
 
 const PERMISSION: &str = "brokerPermission";
 const PORT: &str = "listenPort";
@@ -54,30 +55,81 @@ impl<'a> Broker<'a> {
     /// The broker is missing from routes for a moment. The Java client follows routes too, so
     /// advertise [`address`](Server::address)'s port again to read without the relay.
     pub fn advertise(&self, port: u16) -> Result<()> {
-        let old = format!("{}:{}", self.property("brokerIP1")?, self.property(PORT)?);
+        let old = self.advertised_address()?;
         // The socket is bound once, but each registration reads this setting again.
         self.set_property(PORT, port)?;
         // Left to expire, the old address would take the broker's whole registration with it.
         for name_server in self.cluster.serving_name_servers() {
-            let fields = json!({
-                "clusterName": Cluster::NAME,
-                "brokerName": self.name(),
-                "brokerId": "0",
-                "brokerAddr": old,
-            });
-            let args = json!({"nameServer": name_server.address(), "fields": fields});
-            self.cluster.peer.call::<()>("unregister", args)?;
+            self.unregister_address(name_server, &old)?;
         }
         self.register()
     }
 
+    /// Makes one name server forget this master, until it next registers.
+    pub fn unregister(&self, name_server: &Server) -> Result<()> {
+        self.unregister_address(name_server, &self.advertised_address()?)
+    }
+
+    /// Copies its store, as a crash at this moment would leave it. It is frozen meanwhile.
+    pub fn back_up(&self) -> Result<Backup> {
+        let backup = Backup(TempDir::new_in(self.cluster.folder())?);
+        self.freeze()?;
+        let copied =
+            artifacts::run(Command::new("cp").arg("-R").arg(self.store()).arg(backup.store()));
+        self.thaw()?;
+        copied.map(|_| backup)
+    }
+
+    /// [`restart`](Self::restart), without what it has stored since `backup`. It gives the offsets
+    /// of those messages to new ones, as a lagging slave does once it is the master.
+    pub fn restart_from(&self, backup: Backup) -> Result<()> {
+        self.erase()?;
+        fs::rename(backup.store(), self.store())?;
+        self.restart()
+    }
+
+    /// Kills it and removes its store, so that it restarts as a new broker of the same name.
+    pub fn erase(&self) -> Result<()> {
+        self.kill();
+        Ok(fs::remove_dir_all(self.store())?)
+    }
+
+    fn advertised_address(&self) -> Result<String> {
+        Ok(format!("{}:{}", self.property("brokerIP1")?, self.property(PORT)?))
+    }
+
+    fn unregister_address(&self, name_server: &Server, address: &str) -> Result<()> {
+        let fields = json!({
+            "clusterName": Cluster::NAME,
+            "brokerName": self.name(),
+            "brokerId": "0",
+            "brokerAddr": address,
+        });
+        let args = json!({"nameServer": name_server.address(), "fields": fields});
+        self.cluster.peer.call("unregister", args)
+    }
+
     pub(crate) fn register(&self) -> Result<()> {
-        // Writing this setting, changed or not, makes a broker register.
-        self.set_property(PERMISSION, self.property(PERMISSION)?)?;
-        let suffix = format!(":{}", self.property(PORT)?);
+        // A replica registers when it learns its role.
+        if self.cluster.quorum.is_none() {
+            // Writing this setting, changed or not, makes a broker register.
+            self.set_property(PERMISSION, self.property(PERMISSION)?)?;
+        }
+        let port = self.property(PORT)?;
         self.cluster.wait_for_route(self.name(), |routes| {
-            routes.iter().any(|route| route.address.ends_with(&suffix))
+            let mut addresses = routes.iter().flat_map(|route| route.addresses.values());
+            addresses.any(|address| address.port().to_string() == port)
         })
+    }
+}
+
+/// A copy of a broker's store, from [`Broker::back_up`].
+#[derive(Debug)]
+pub struct Backup(TempDir);
+
+impl Backup {
+    fn store(&self) -> PathBuf {
+        self.0.path().join("store")
     }
 }
 

@@ -1,6 +1,6 @@
 use std::fmt::Display;
 
-use crate::{Cluster, Error, Result, Tls, Version};
+use crate::{Cluster, Error, Replication, Result, Tls, Version};
 
 /// The shape and settings of a [`Cluster`].
 ///
@@ -12,6 +12,7 @@ use crate::{Cluster, Error, Result, Tls, Version};
 pub struct Builder {
     pub(crate) version: Version,
     pub(crate) brokers: u8,
+    pub(crate) replication: Option<Replication>,
     pub(crate) name_servers: u8,
     pub(crate) broker_properties: String,
     pub(crate) name_server_properties: String,
@@ -27,6 +28,7 @@ impl Builder {
         Self {
             version,
             brokers: 1,
+            replication: None,
             name_servers: 1,
             broker_properties: String::new(),
             name_server_properties: String::new(),
@@ -38,9 +40,15 @@ impl Builder {
         }
     }
 
-    /// The number of brokers, each a master with no replica.
+    /// The number of brokers, each a master unless [`replication`](Self::replication) is set.
     pub fn brokers(mut self, count: u8) -> Self {
         self.brokers = count;
+        self
+    }
+
+    /// Makes the brokers replicas of `broker-a`, on 5.x. See [`Cluster::master`].
+    pub fn replication(mut self, replication: Replication) -> Self {
+        self.replication = Some(replication);
         self
     }
 
@@ -82,7 +90,7 @@ impl Builder {
         self
     }
 
-    /// Also starts the 5.x proxy, without ACL or TLS. See [`Cluster::proxy`].
+    /// Also starts the 5.x proxy, without TLS. With [`acl`](Self::acl) it checks accounts too. See [`Cluster::proxy`].
     pub fn proxy(mut self) -> Self {
         self.proxy = true;
         self
@@ -102,9 +110,12 @@ impl Builder {
         }
         if self.proxy {
             self.version.require(Version::V5, "the proxy needs 5.x")?;
-            if self.tls.is_some() || self.limited_topic.is_some() {
-                return Err(Error::Unsupported("the proxy runs without ACL and TLS"));
+            if self.tls.is_some() {
+                return Err(Error::Unsupported("the proxy runs without TLS"));
             }
+        }
+        if self.replication.is_some() {
+            self.version.require(Version::V5, "replicas need 5.x")?;
         }
         Cluster::launch(&self)
     }

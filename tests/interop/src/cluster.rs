@@ -1,4 +1,4 @@
-use std::{io, path::Path, process::Command, sync::Mutex};
+use std::{collections::BTreeMap, io, net::SocketAddr, path::Path, process::Command, sync::Mutex};
 
 use serde::Deserialize;
 use serde_json::json;
@@ -10,6 +10,7 @@ use crate::{
     launch::Launcher,
     peer::Peer,
     ports::Ports,
+    replication::Quorum,
     wait::{self, PATIENCE},
 };
 
@@ -26,6 +27,7 @@ pub struct Cluster {
     pub(crate) peer: Peer,
     /// Name servers can miss one of two topic changes that a broker reports at once.
     pub(crate) topic_change: Mutex<()>,
+    pub(crate) quorum: Option<Quorum>,
     proxy: Option<Server>,
     brokers: Vec<Server>,
     name_servers: Vec<Server>,
@@ -38,10 +40,17 @@ pub struct Cluster {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Route {
     pub(crate) broker: String,
-    pub(crate) address: String,
+    /// By broker id, of which 0 is the master.
+    pub(crate) addresses: BTreeMap<i64, SocketAddr>,
     pub(crate) queues: u32,
     pub(crate) perm: u8,
     pub(crate) sys_flag: u32,
+}
+
+impl Route {
+    pub(crate) fn has_master(&self, address: SocketAddr) -> bool {
+        self.addresses.get(&0) == Some(&address)
+    }
 }
 
 impl Cluster {
@@ -65,6 +74,10 @@ impl Cluster {
         servers().try_for_each(Server::wait_until_listening)?;
         // A broker may have been up before a name server.
         cluster.register_brokers()?;
+        if cluster.quorum.is_some() {
+            cluster.master()?;
+            cluster.wait_until_replicated()?;
+        }
         if let Some(topic) = &builder.limited_topic
             && builder.version >= Version::V5
         {
@@ -80,8 +93,9 @@ impl Cluster {
     fn prepare(builder: &Builder) -> Result<Self> {
         let class_path = artifacts::class_path(builder.version)?;
         let root = TempDir::with_prefix("rmq-interop-")?;
-        let ports =
-            (0..builder.name_servers).map(|_| Ports::reserve()).collect::<io::Result<Vec<_>>>()?;
+        let reserve = |count| (0..count).map(|_| Ports::reserve()).collect::<io::Result<Vec<_>>>();
+        let (ports, broker_ports) = (reserve(builder.name_servers)?, reserve(builder.brokers)?);
+        let quorum = builder.replication.map(|kind| Quorum::new(kind, &ports[0], &broker_ports));
         let addresses = ports.iter().map(|p| format!("127.0.0.1:{}", p.main()));
         let address_list = addresses.collect::<Vec<_>>().join(";");
 
@@ -102,19 +116,25 @@ impl Cluster {
         options.extend_from_slice(&builder.jvm_options);
         let jvm = Jvm { class_path, options };
 
-        let launcher =
-            Launcher { builder, jvm: &jvm, root: root.path(), name_servers: &address_list };
+        let launcher = Launcher {
+            builder,
+            jvm: &jvm,
+            root: root.path(),
+            name_servers: &address_list,
+            quorum: quorum.as_ref(),
+        };
         Ok(Self {
             version: builder.version,
             peer: launcher.peer()?,
             topic_change: Mutex::default(),
             proxy: builder.proxy.then(|| launcher.proxy()).transpose()?,
-            brokers: (0..builder.brokers)
-                .map(|index| launcher.broker(index))
+            brokers: (broker_ports.into_iter().enumerate())
+                .map(|(index, ports)| launcher.broker(index, ports))
                 .collect::<Result<_>>()?,
             name_servers: (ports.into_iter().enumerate())
                 .map(|(index, ports)| launcher.name_server(index, ports))
                 .collect::<Result<_>>()?,
+            quorum,
             jvm,
             certificates,
             address_list,
@@ -186,7 +206,7 @@ impl Cluster {
     pub(crate) fn wait_for_route(
         &self,
         topic: &str,
-        expected: impl Fn(&[Route]) -> bool,
+        mut expected: impl FnMut(&[Route]) -> bool,
     ) -> Result<()> {
         self.serving_name_servers().try_for_each(|server| {
             let what = format!("the route of {topic} on {}", server.name());

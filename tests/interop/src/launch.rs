@@ -12,6 +12,7 @@ use crate::{
     jvm::{Jvm, QUICK_START},
     peer::Peer,
     ports::Ports,
+    replication::Quorum,
     server::{CONFIG_FILE, Recipe},
 };
 
@@ -46,7 +47,9 @@ waitTimeMillsInSendQueue=5000
 osPageCacheBusyTimeOutMills=5000
 ";
 
-const BROKER_OPTIONS: [&str; 2] = [
+const BROKER_OPTIONS: [&str; 4] = [
+    "-Ddledger.disk.ratio.check=0.99",
+    "-Ddledger.disk.ratio.clean=0.99",
     "-Drocketmq.broker.diskSpaceWarningLevelRatio=0.99",
     "-Drocketmq.broker.diskSpaceCleanForciblyRatio=0.99",
 ];
@@ -65,6 +68,7 @@ pub(crate) struct Launcher<'a> {
     pub(crate) jvm: &'a Jvm,
     pub(crate) root: &'a Path,
     pub(crate) name_servers: &'a str,
+    pub(crate) quorum: Option<&'a Quorum>,
 }
 
 impl Launcher<'_> {
@@ -72,20 +76,27 @@ impl Launcher<'_> {
         let name = format!("name-server-{index}");
         let home = self.home(&name)?;
         fs::write(home.join("conf/logback_namesrv.xml"), LOGBACK)?;
+        let controller = self.quorum.filter(|_| index == 0).and_then(Quorum::controller_settings);
+        let banner =
+            controller.as_ref().map_or("boot success", |_| "ControllerManager boot success");
         let config = format!(
-            "listenPort={}\nbindAddress=127.0.0.1\norderMessageEnable=true\n{}",
+            "listenPort={}\nbindAddress=127.0.0.1\norderMessageEnable=true\n{}{}",
             ports.main(),
+            controller.unwrap_or_default(),
             self.builder.name_server_properties
         );
-        let recipe = Recipe { name, home, config, banner: "boot success", ports };
+        let recipe = Recipe { name, home, config, banner, ports };
         Ok(self.server(recipe, &QUICK_START, "namesrv.NamesrvStartup", "-c"))
     }
 
-    pub(crate) fn broker(&self, index: u8) -> Result<Server> {
-        let name = format!("broker-{}", char::from(b'a' + index));
-        let home = self.home(&name)?;
+    pub(crate) fn broker(&self, index: usize, ports: Ports) -> Result<Server> {
+        let (name, home) = if self.quorum.is_some() {
+            ("broker-a".to_owned(), self.home(&format!("replica-{index}"))?)
+        } else {
+            let name = format!("broker-{}", char::from(b'a' + index as u8));
+            (name.clone(), self.home(&name)?)
+        };
         fs::write(home.join("conf/logback_broker.xml"), LOGBACK)?;
-        let ports = Ports::reserve()?;
         let mut config = format!(
             "{BROKER}brokerClusterName={}\nbrokerName={name}\nnamesrvAddr={}\n\
              listenPort={}\nhaListenPort={}\n",
@@ -110,6 +121,7 @@ impl Launcher<'_> {
             }
             None => {}
         }
+        config.extend(self.quorum.map(|quorum| quorum.broker_settings(index)));
         config += &self.builder.broker_properties;
         let recipe = Recipe { name, home, config, banner: "boot success", ports };
         Ok(self.server(recipe, &options, "broker.BrokerStartup", "-c"))
@@ -117,16 +129,21 @@ impl Launcher<'_> {
 
     pub(crate) fn proxy(&self) -> Result<Server> {
         let ports = Ports::reserve()?;
-        let config = json!({
+        let mut config = json!({
             "rocketMQClusterName": Cluster::NAME,
             "namesrvAddr": self.name_servers,
             "localServeAddr": "127.0.0.1",
             "remotingListenPort": ports.main(),
             "grpcServerPort": ports.side(),
         });
+        let home = self.home("proxy")?;
+        if self.builder.limited_topic.is_some() {
+            acl::proxy_settings().into_iter().for_each(|(key, value)| config[key] = value);
+            fs::write(home.join("conf/tools.yml"), Account::ADMIN.credentials())?;
+        }
         let recipe = Recipe {
             name: "proxy".to_owned(),
-            home: self.home("proxy")?,
+            home,
             config: config.to_string(),
             banner: "startup successfully",
             ports,

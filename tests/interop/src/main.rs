@@ -4,7 +4,7 @@ use std::{error::Error, fs, io, path::Path, process::ExitCode, sync::mpsc, threa
 
 use clap::{Args, Parser};
 use rmq_interop::{
-    Account, Builder, Cluster, Tls, Version,
+    Account, Builder, Cluster, Replication, Tls, Version,
     golden::{self, Format},
 };
 
@@ -29,6 +29,9 @@ struct Up {
     /// The number of brokers
     #[arg(long, default_value_t = 1)]
     brokers: u8,
+    /// Make the brokers replicas of one another
+    #[arg(long)]
+    replication: Option<Replication>,
     /// The number of name servers
     #[arg(long, default_value_t = 1)]
     name_servers: u8,
@@ -104,6 +107,9 @@ impl Up {
         }
         if let Some(topic) = &self.acl {
             builder = builder.acl(topic);
+        }
+        if let Some(replication) = self.replication {
+            builder = builder.replication(replication);
         }
         if let Some(tls) = self.tls {
             builder = builder.tls(tls);

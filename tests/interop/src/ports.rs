@@ -1,6 +1,6 @@
 use std::{
     io,
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
     ops::Range,
     sync::atomic::{AtomicUsize, Ordering},
 };
@@ -42,8 +42,12 @@ impl Ports {
         self.first + 3
     }
 
-    /// A broker's replication port, or the proxy's gRPC port.
+    /// A broker's replication port, the controller's port, or the proxy's gRPC port.
     pub(crate) fn side(&self) -> u16 {
         self.main() + 1
+    }
+
+    pub(crate) fn side_address(&self) -> SocketAddr {
+        (Ipv4Addr::LOCALHOST, self.side()).into()
     }
 }

@@ -52,7 +52,7 @@ impl Server {
         Self { state, recipe }
     }
 
-    /// Its name. Brokers are `broker-a`, `broker-b` and so on.
+    /// Its name. Brokers are `broker-a`, `broker-b` and so on; replicas share one name.
     pub fn name(&self) -> &str {
         &self.recipe.name
     }
@@ -134,6 +134,11 @@ impl Server {
             let output = format!("{}{error}", self.log()?);
             Err(Error::program(self.name(), &output))
         })
+    }
+
+    /// The folder that a broker keeps its messages and topics in.
+    pub(crate) fn store(&self) -> PathBuf {
+        self.recipe.home.join("store")
     }
 
     /// Whether the harness has left it running and not frozen.

@@ -79,10 +79,15 @@ impl Cluster {
         if !topic.attributes.is_empty() {
             self.version().require(Version::V5, "topic attributes need 5.x")?;
         }
-        let brokers = match topic.broker {
+        let mut brokers = match topic.broker {
             Some(index) => vec![self.broker(index)],
             None => self.brokers().filter(|b| b.is_serving()).collect(),
         };
+        if self.quorum.is_some() {
+            // Routes show only the master's topics, so it goes first.
+            let master = self.master()?.address();
+            brokers.sort_by_key(|broker| broker.address() != master);
+        }
         let perm = topic.permission.bits();
         let _change = lock(&self.topic_change);
         for broker in brokers {

@@ -3,6 +3,7 @@ use std::{
     net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{Arc, Mutex},
     thread,
+    time::Duration,
 };
 
 use rmq_proto::{
@@ -19,6 +20,8 @@ pub(crate) enum Fate {
     Busy,
     /// Closes the connection instead of passing it on.
     Cut,
+    /// Passes it on late, and what follows it too.
+    Hold(Duration),
 }
 
 type Judge = Mutex<dyn FnMut(&Frame<'_>) -> Fate + Send>;
@@ -76,6 +79,10 @@ fn forward(from: &End, to: &End, judge: &Judge) -> io::Result<()> {
                 let mut reply = Output::default();
                 Encoder::default().encode(head.remark("[OVERLOAD]system busy"), &(), &mut reply);
                 from.write(&reply.to_vec())?;
+            }
+            Fate::Hold(delay) => {
+                thread::sleep(delay);
+                to.write(&bytes)?;
             }
             Fate::Cut => return Ok(()),
         }
