@@ -62,7 +62,8 @@ impl Producer {
         inner.runtime().block_if_pending(inner.enqueue(message)).map(|inner| self.delivery(inner))
     }
 
-    /// [`enqueue`](Self::enqueue), but fails with [`Error::Full`] rather than wait.
+    /// [`enqueue`](Self::enqueue) for code that may not wait. It takes what the limits have room
+    /// for, however far behind the broker is, and else fails with [`Error::Full`].
     pub fn try_enqueue(&self, message: Message) -> Result<Delivery, SendError> {
         let Handle(inner) = or_refuse!(self.0, [message]);
         inner.try_enqueue(message).map(|inner| self.delivery(inner))
@@ -120,6 +121,23 @@ impl Producer {
     /// Checks that a name server answers, as [`connect`](Self::connect) does.
     pub fn probe(&self) -> Result<(), Error> {
         self.wait(self.inner()?.probe())
+    }
+
+    /// Checks that each of `topics` has a route, and that each of its writable brokers can be
+    /// reached and takes the credentials. It stores nothing, and its error names the first thing
+    /// that is missing; [`stats`](Self::stats) then tells of every broker.
+    pub fn ready(&self, topics: impl IntoIterator<Item: AsRef<str>>) -> Result<(), Error> {
+        self.wait(self.inner()?.ready(topics))
+    }
+
+    /// An id that no other message has. Store it with what is to be sent, and
+    /// [send with it](Message::id): a copy that is sent after a crash then has the same id.
+    ///
+    /// # Panics
+    ///
+    /// After a fork, where it would repeat the parent's ids.
+    pub fn new_id(&self) -> MessageId {
+        self.inner().unwrap_or_else(|forked| panic!("{forked}")).new_id()
     }
 
     /// Waits until every message accepted so far has its outcome, and its callback has run.
@@ -196,10 +214,6 @@ impl Producer {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // A settled message's selector held the last clone. The task drains by itself.
-        if self.0.runtime().is_in_task() {
-            return;
-        }
         // Failures are logged, and go to their deliveries and callbacks.
         let _ = self.0.runtime().stop_after(self.0.close_within(self.0.timeout()));
     }

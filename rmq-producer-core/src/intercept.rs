@@ -1,14 +1,14 @@
 //! Hooks that see messages before they are sent, and outcomes after.
 
-use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rmq_proto::TransactionState;
 
-use crate::config::Settings;
-use crate::{Attempt, Error, Message, Outcome, Queue};
+use crate::error::{Attempt, Outcome};
+use crate::message::Message;
+use crate::receipt::Queue;
+use crate::style::SendStyle;
+use crate::user_code::{UserCode, contain};
 
 /// Sees, changes or vetoes each message, and hears how it ended.
 ///
@@ -57,24 +57,6 @@ impl Veto {
     }
 }
 
-/// The kind of call that a message came in by.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum SendStyle {
-    /// The caller waits for the outcome. The deadline starts at the call.
-    Send,
-    /// The caller waits only for room. The deadline starts when there is some.
-    Enqueue,
-    /// No response is asked for.
-    Oneway,
-    /// One of the messages of an explicit batch.
-    Batch,
-    /// A transaction's half message.
-    Transaction,
-    /// A message that awaits a consumer's reply.
-    Request,
-}
-
 /// How one send ended.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -114,8 +96,8 @@ pub struct TransactionReport {
 #[derive(Debug)]
 #[must_use]
 pub struct Observation {
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) report: Box<Report>,
+    interceptors: Vec<UserCode<dyn Interceptor>>,
+    report: Box<Report>,
 }
 
 #[derive(Debug)]
@@ -125,53 +107,19 @@ pub(crate) enum Report {
 }
 
 impl Observation {
+    pub(crate) fn new(interceptors: &[UserCode<dyn Interceptor>], report: Report) -> Self {
+        Self { interceptors: interceptors.to_vec(), report: Box::new(report) }
+    }
+
     /// Calls each interceptor, and contains its panics. That is user code, so do it where it can
     /// hold up neither sockets nor locks.
     pub fn deliver(self) {
-        for UserCode(interceptor) in &self.settings.interceptors {
+        for UserCode(interceptor) in &self.interceptors {
             contain("after_send", || match &*self.report {
                 Report::Send(report) => interceptor.after_send(report),
                 Report::Transaction(report) => interceptor.after_transaction(report),
             });
         }
-    }
-}
-
-/// Runs user code, and turns a panic into an error.
-pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Error> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| {
-        let text = panic.downcast_ref::<&str>().copied();
-        let text = text.or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-        Error::Panicked { message: text.unwrap_or("no message").to_owned() }
-    })
-}
-
-/// Runs user code whose panic must change nothing.
-pub(crate) fn contain(hook: &'static str, code: impl FnOnce()) {
-    if catch(code).is_err() {
-        tracing::error!(target: "rmq", hook, "user code panicked");
-    }
-}
-
-/// A user's closure or hook, inside a type that derives its traits.
-pub(crate) struct UserCode<T: ?Sized>(pub(crate) Arc<T>);
-
-impl<T: ?Sized> Clone for UserCode<T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<T: ?Sized> PartialEq for UserCode<T> {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
-impl<T: ?Sized> Eq for UserCode<T> {}
-
-impl<T: ?Sized> fmt::Debug for UserCode<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
+        contain("destructor", || drop(self));
     }
 }

@@ -103,14 +103,25 @@ pub mod driver;
 pub mod fuzzing;
 
 mod config;
+mod core;
 mod error;
 mod inbound;
 mod intercept;
+mod log;
+#[cfg_attr(
+    not(feature = "driver"),
+    allow(dead_code, unused_imports, reason = "the driver uses the rest")
+)]
 mod machine;
 mod message;
+#[cfg_attr(not(feature = "driver"), allow(dead_code, reason = "the driver uses the rest"))]
 mod prepare;
 mod receipt;
+#[cfg(feature = "driver")]
+mod socket;
 mod stats;
+mod style;
+mod user_code;
 
 /// What users of a producer need, whichever way it is driven. Every adapter re-exports this.
 pub mod types {
@@ -133,20 +144,24 @@ pub mod types {
         Waiting,
     };
     pub use crate::inbound::{HalfMessage, ReplyAddress};
-    pub use crate::intercept::{Interceptor, SendReport, SendStyle, TransactionReport, Veto};
+    pub use crate::intercept::{Interceptor, SendReport, TransactionReport, Veto};
     pub use crate::message::Message;
     pub use crate::receipt::{Queue, Receipt, Receipts};
     pub use crate::stats::{BrokerStats, Health, Stats};
+    pub use crate::style::SendStyle;
     #[cfg(feature = "tls")]
     pub use rustls;
 }
 
 pub use bytes::Buf;
+pub use error::Outcome;
 pub use inbound::{Check, Packed};
 pub use intercept::Observation;
-pub use machine::{Answer, Call, ConnectionId, Core, Event, Outcome, Refusal, Ticket};
+pub use machine::{Answer, Call, ConnectionId, Event, Refusal, Ticket};
 pub use prepare::{Prepared, Preparer};
 pub use rmq_proto::compress::Compressor;
 pub use rmq_proto::frame::Output;
 #[doc(inline)]
 pub use types::*;
+
+pub use self::core::Core;

@@ -33,7 +33,7 @@ pub struct Stats {
     pub bytes_sent: u64,
     /// Trace records that were dropped, or whose message failed.
     pub traces_lost: u64,
-    /// Messages that are accepted and not yet settled.
+    /// Messages that are accepted and not yet settled, or whose callback or report has yet to run.
     pub held_messages: usize,
     /// The bytes that those hold.
     pub held_bytes: usize,
@@ -61,7 +61,7 @@ pub struct BrokerStats {
     pub connected: bool,
     /// Its version, once it has answered on that connection.
     pub version: Option<Version>,
-    /// The smoothed time that it takes to answer a send.
+    /// The smoothed time that it takes to answer a send, or before any send a heartbeat.
     pub latency: Option<Duration>,
     /// Why its last heartbeat failed, if it did. Check-backs and replies need heartbeats.
     pub heartbeat_failure: Option<Failure>,
@@ -71,11 +71,13 @@ pub struct BrokerStats {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Health {
-    /// Nothing is held against it.
+    /// It answers, and nothing is held against it.
     Healthy,
+    /// It has yet to answer.
+    Unknown,
     /// It stored a message, but slowly.
     Slow,
-    /// It failed a send.
+    /// It failed a send, or refuses heartbeats.
     Failing,
     /// It went silent or hung up, and has sent nothing since.
     Unresponsive,

@@ -1,6 +1,7 @@
 //! Routes: which brokers hold a topic, and which of its queues take messages.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use jsonc_parser::ParseOptions;
 use serde::Deserialize;
@@ -40,6 +41,20 @@ pub struct Route {
     pub queues: Vec<RouteQueue>,
     /// Whether queue ids are logical ones, which keep their meaning when they change broker.
     pub is_static: bool,
+    /// The whole publish list, if `orderTopicConf` or a static topic fixes it. Unlike
+    /// [`queues`](Self::queues), it keeps its length while a broker is away.
+    pub fixed_queues: Vec<FixedQueue>,
+    /// The brokers that have replicas but no master.
+    pub masterless: Vec<String>,
+}
+
+/// One entry of a fixed publish list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FixedQueue {
+    /// The broker's name. A static topic's mapping is lost with its broker, and so is this.
+    pub broker: Option<String>,
+    /// The queue's id.
+    pub id: u32,
 }
 
 /// The master of one broker name.
@@ -82,7 +97,11 @@ impl Route {
         let data: RouteData = jsonc_parser::parse_to_serde_value(text, &SYNTAX)
             .map_err(|error| DecodeError::invalid("route", error))?;
 
-        let mut route = Self { masters: masters(data.broker_datas)?, ..Self::default() };
+        let has_master = |broker: &&BrokerData| broker.broker_addrs.contains_key(&MASTER_ID);
+        let masterless = data.broker_datas.iter().filter(|broker| !has_master(broker));
+        let masterless = masterless.map(|broker| broker.broker_name.clone()).collect();
+        let mut route =
+            Self { masters: masters(data.broker_datas)?, masterless, ..Self::default() };
         let order = data.order_topic_conf.unwrap_or_default();
         let mappings = data.topic_queue_mapping_by_broker.unwrap_or_default();
         if !order.is_empty() {
@@ -102,7 +121,7 @@ impl Route {
             let (broker, count) = parsed.ok_or_else(|| {
                 DecodeError::invalid("orderTopicConf", "an item is not `broker:count`")
             })?;
-            self.list(broker, 0..count)?;
+            self.list_fixed(Some(broker), 0..count)?;
         }
         Ok(())
     }
@@ -115,7 +134,19 @@ impl Route {
         for mapping in &mappings {
             hosts.extend(mapping.curr_id_map.keys().map(|id| (*id, &mapping.bname)));
         }
-        hosts.into_iter().try_for_each(|(id, broker)| self.list(broker, id..id.saturating_add(1)))
+        let known = hosts.last_key_value().map_or(0, |(id, _)| id.saturating_add(1));
+        let total = mappings.iter().map(|mapping| mapping.total_queues).fold(known, u32::max);
+        let host = |id| hosts.get(&id).map(|broker| broker.as_str());
+        (0..total).try_for_each(|id| self.list_fixed(host(id), id..id + 1))
+    }
+
+    fn list_fixed(&mut self, broker: Option<&str>, ids: Range<u32>) -> Result<(), DecodeError> {
+        let total = self.fixed_queues.len().saturating_add(ids.len());
+        DecodeError::check_limit("queue count", total, MAX_QUEUES)?;
+        DecodeError::check_limit("broker name", broker.map_or(0, str::len), 255)?;
+        let queue = |id| FixedQueue { broker: broker.map(Into::into), id };
+        self.fixed_queues.extend(ids.clone().map(queue));
+        broker.map_or(Ok(()), |broker| self.list(broker, ids))
     }
 
     fn list_writable(
@@ -137,7 +168,7 @@ impl Route {
         Ok(())
     }
 
-    fn list(&mut self, broker: &str, ids: std::ops::Range<u32>) -> Result<(), DecodeError> {
+    fn list(&mut self, broker: &str, ids: Range<u32>) -> Result<(), DecodeError> {
         if let Ok(master) = self.masters.binary_search_by_key(&broker, |master| &master.name) {
             let total = self.queues.len().saturating_add(ids.len());
             DecodeError::check_limit("queue count", total, MAX_QUEUES)?;
@@ -210,6 +241,8 @@ struct Mapping {
     bname: String,
     #[serde(default)]
     epoch: i64,
+    #[serde(default)]
+    total_queues: u32,
     #[serde(default)]
     curr_id_map: BTreeMap<u32, i64>,
 }

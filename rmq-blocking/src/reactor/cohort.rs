@@ -65,11 +65,6 @@ impl<'a> Polling<'a> {
         with_polls(|polls| polls.of.push(newest));
         Self(newest)
     }
-
-    /// Whether this thread is polling the tasks of the reactor that has `newest`.
-    pub(super) fn is_under_way(newest: &Newest) -> bool {
-        with_polls(|polls| polls.of.contains(&std::ptr::from_ref(newest))) == Some(true)
-    }
 }
 
 impl Drop for Polling<'_> {

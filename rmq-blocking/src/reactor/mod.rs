@@ -103,11 +103,6 @@ impl Reactor {
         output
     }
 
-    /// Whether the caller runs inside one of this reactor's tasks, and so must not wait for them.
-    pub(crate) fn is_in_task(&self) -> bool {
-        Polling::is_under_way(&self.0.cohort)
-    }
-
     fn wait<F: Future>(&self, mut future: Pin<&mut F>) -> F::Output {
         let signals = &self.0.signals;
         let caller = Arc::new(Caller::new(signals.clone(), self.0.cohort.join()));

@@ -17,7 +17,9 @@ pub use settings::ConfigError;
 pub(crate) use settings::{MAX_DURATION, Settings};
 
 use crate::Interceptor;
-use crate::intercept::UserCode;
+#[cfg(feature = "driver")]
+use crate::socket::Socket;
+use crate::user_code::UserCode;
 
 #[cfg(feature = "driver")]
 pub(crate) type AddressRewrite = dyn Fn(&str, &crate::Address) -> crate::Address + Send + Sync;
@@ -25,7 +27,7 @@ pub(crate) type AddressRewrite = dyn Fn(&str, &crate::Address) -> crate::Address
 pub(crate) type Dialer = dyn Fn(&crate::Address) -> Dialing + Send + Sync;
 #[cfg(feature = "driver")]
 type Dialing =
-    std::pin::Pin<Box<dyn Future<Output = std::io::Result<Box<dyn crate::driver::Socket>>> + Send>>;
+    std::pin::Pin<Box<dyn Future<Output = std::io::Result<Box<dyn Socket + Send>>> + Send>>;
 
 /// A producer's settings. They are checked when the producer is made.
 ///
@@ -387,11 +389,17 @@ impl Config {
     /// Like a runtime's own sockets, `dial`, its future and its socket run on the producer's task,
     /// and must neither block nor panic.
     #[cfg(feature = "driver")]
-    pub fn dialer<F>(self, dial: impl Fn(&crate::Address) -> F + Send + Sync + 'static) -> Self
+    pub fn dialer<F, S: Socket + Send>(
+        self,
+        dial: impl Fn(&crate::Address) -> F + Send + Sync + 'static,
+    ) -> Self
     where
-        F: Future<Output = std::io::Result<Box<dyn crate::driver::Socket>>> + Send + 'static,
+        F: Future<Output = std::io::Result<S>> + Send + 'static,
     {
-        let dial = move |address: &crate::Address| Box::pin(dial(address)) as Dialing;
+        let dial = move |address: &crate::Address| -> Dialing {
+            let dialing = dial(address);
+            Box::pin(async { Ok(Box::new(dialing.await?) as _) })
+        };
         Self { dialer: Some(UserCode(Arc::new(dial))), ..self }
     }
 }

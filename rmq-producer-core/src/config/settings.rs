@@ -63,14 +63,14 @@ impl Settings {
         client_id.extend(config.unit_name.iter().flat_map(|unit| ["@", unit]));
         let mut settings =
             Self { config, name_server_list, wire_group: SmolStr::default(), client_id };
-        settings.wire_group = settings.wrap(&settings.group.as_str().into());
+        settings.wire_group = settings.wire_name(&settings.group.as_str().into());
         settings.check_names()?;
         Ok(settings)
     }
 
     /// `name` as servers know it.
     #[inline]
-    pub(crate) fn wrap(&self, name: &SmolStr) -> SmolStr {
+    pub(crate) fn wire_name(&self, name: &SmolStr) -> SmolStr {
         match &self.namespace {
             Some(namespace) => name::wrap(namespace, name).into(),
             None => name.clone(),
@@ -78,7 +78,7 @@ impl Settings {
     }
 
     /// `name` as the user knows it.
-    pub(crate) fn unwrap(&self, name: &str) -> SmolStr {
+    pub(crate) fn bare_name(&self, name: &str) -> SmolStr {
         match &self.namespace {
             Some(namespace) => name::unwrap(namespace, name).into(),
             None => name.into(),
@@ -88,11 +88,6 @@ impl Settings {
     /// The port to connect to for a broker that listens on `port`.
     pub(crate) fn broker_port(&self, port: u16) -> u16 {
         if self.vip_channel { port.saturating_sub(2) } else { port }
-    }
-
-    /// How long a server is waited for while there is another to turn to.
-    pub(crate) fn patience(&self) -> Duration {
-        self.attempt_timeout.unwrap_or(self.timeout / 3)
     }
 
     fn check_names(&self) -> Result<(), ConfigError> {
@@ -124,6 +119,19 @@ impl Settings {
 }
 
 impl Config {
+    /// A setting that is made, and that only a driver can honour.
+    pub(crate) fn driver_setting(&self) -> Option<&'static str> {
+        let settings = [
+            #[cfg(feature = "tls")]
+            ("tls", self.tls.is_some()),
+            #[cfg(feature = "driver")]
+            ("rewrite_address", self.rewrite_address.is_some()),
+            #[cfg(feature = "driver")]
+            ("dialer", self.dialer.is_some()),
+        ];
+        settings.into_iter().find_map(|(name, is_set): (_, bool)| is_set.then_some(name))
+    }
+
     /// The compression level that is in effect.
     pub(crate) fn level(&self) -> u8 {
         self.compression_level.unwrap_or(self.codec.default_level())

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use rmq_proto::Address;
 
-use super::runtime::before;
-use super::{Runtime, Socket, offload};
-use crate::config::{AddressRewrite, Dialer};
+use super::runtime::{Network, run_blocking, within};
+use crate::config::{AddressRewrite, Config, ConfigError, Dialer};
 use crate::error::Rewritten;
-use crate::intercept::UserCode;
-use crate::{Config, ConfigError};
+use crate::socket::Socket;
+use crate::user_code::UserCode;
 
 /// How long one address of a host is tried while it has others.
-const PATIENCE: Duration = Duration::from_millis(750);
+const ADDRESS_TIMEOUT: Duration = Duration::from_millis(750);
 
 #[derive(Clone)]
 pub(super) struct Connector {
@@ -27,11 +26,6 @@ pub(super) struct Connector {
 
 impl Connector {
     pub(super) fn new(config: &Config) -> Result<Self, ConfigError> {
-        #[cfg(feature = "discovery")]
-        if let Some(url) = &config.discovery_url {
-            super::discovery::parse_url(url)
-                .map_err(|error| ConfigError::new("discovery_url", error))?;
-        }
         Ok(Self {
             rewrite: config.rewrite_address.clone(),
             dialer: config.dialer.clone(),
@@ -48,38 +42,62 @@ impl Connector {
         false
     }
 
-    pub(super) async fn connect(
+    pub(super) async fn connect<N: Network>(
         self,
-        runtime: impl Runtime,
+        runtime: N,
         advertised: Address,
         broker: Option<String>,
-    ) -> io::Result<Box<dyn Socket>> {
+    ) -> io::Result<Stream<N::Socket>> {
         let Some((UserCode(rewrite), broker)) = self.rewrite.clone().zip(broker) else {
             return self.open(&runtime, &advertised).await;
         };
-        let address = offload(&runtime, move || rewrite(&broker, &advertised)).await;
+        let address = run_blocking(runtime.threads(), move || rewrite(&broker, &advertised)).await;
         let address =
             address.ok_or_else(|| io::Error::other("the `rewrite_address` hook panicked"))?;
         let stream = self.open(&runtime, &address).await;
         stream.map_err(|cause| io::Error::new(cause.kind(), Rewritten { cause, address }))
     }
 
-    async fn open(&self, runtime: &impl Runtime, address: &Address) -> io::Result<Box<dyn Socket>> {
+    async fn open<N: Network>(
+        &self,
+        runtime: &N,
+        address: &Address,
+    ) -> io::Result<Stream<N::Socket>> {
         let socket = match &self.dialer {
-            Some(UserCode(dial)) => dial(address).await?,
-            None => Box::new(connect_tcp(runtime, address).await?),
+            Some(UserCode(dial)) => Stream::Dialed(dial(address).await?),
+            None => Stream::Tcp(connect_tcp(runtime, address).await?),
         };
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return Ok(Box::new(tls.handshake(runtime, socket, address).await?));
+            return Ok(Stream::Tls(Box::new(tls.handshake(runtime, socket, address).await?)));
         }
         Ok(socket)
     }
 }
 
-impl Socket for Box<dyn Socket> {
+/// An open connection, whose runtime's own socket is an `S`.
+pub(super) enum Stream<S> {
+    Tcp(S),
+    Dialed(Box<dyn Socket + Send>),
+    #[cfg(feature = "tls")]
+    Tls(Box<super::tls::TlsStream<Self>>),
+}
+
+impl<S: Socket> Stream<S> {
+    #[inline]
+    fn socket(&mut self) -> &mut dyn Socket {
+        match self {
+            Self::Tcp(socket) => socket,
+            Self::Dialed(socket) => &mut **socket,
+            #[cfg(feature = "tls")]
+            Self::Tls(socket) => &mut **socket,
+        }
+    }
+}
+
+impl<S: Socket> Socket for Stream<S> {
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        (**self).poll_read(cx, buffer)
+        self.socket().poll_read(cx, buffer)
     }
 
     fn poll_write(
@@ -87,16 +105,16 @@ impl Socket for Box<dyn Socket> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        (**self).poll_write(cx, slices)
+        self.socket().poll_write(cx, slices)
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        (**self).poll_flush(cx)
+        self.socket().poll_flush(cx)
     }
 }
 
 /// Resolves a host name afresh, off the executor, and tries each of its addresses in turn.
-pub(super) async fn connect_tcp<R: Runtime>(
+pub(super) async fn connect_tcp<R: Network>(
     runtime: &R,
     address: &Address,
 ) -> io::Result<R::Socket> {
@@ -105,7 +123,8 @@ pub(super) async fn connect_tcp<R: Runtime>(
     }
     let address = address.clone();
     let resolved =
-        offload(runtime, move || (address.host(), address.port()).to_socket_addrs()).await;
+        run_blocking(runtime.threads(), move || (address.host(), address.port()).to_socket_addrs())
+            .await;
     let mut result = Err(io::Error::new(io::ErrorKind::NotFound, "the host name has no address"));
     let mut addresses = resolved.ok_or(io::ErrorKind::Interrupted)?.map_err(unknown_host)?;
     while let Some(address) = addresses.next() {
@@ -113,9 +132,7 @@ pub(super) async fn connect_tcp<R: Runtime>(
         result = if addresses.len() == 0 {
             runtime.connect(address).await
         } else {
-            let connected =
-                before(runtime, runtime.now() + PATIENCE, runtime.connect(address)).await;
-            connected.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
+            within(runtime, ADDRESS_TIMEOUT, runtime.connect(address)).await
         };
         if result.is_ok() {
             break;

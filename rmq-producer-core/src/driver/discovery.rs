@@ -10,9 +10,8 @@ use ureq_proto::client::{Call, RecvResponseResult, SendRequestResult};
 use ureq_proto::http::{Request, StatusCode, Uri};
 
 use super::connect::connect_tcp;
-use super::link::poll_write_all;
-use super::runtime::before;
-use super::{Runtime, Socket};
+use super::runtime::{Network, within};
+use crate::socket::{Socket, poll_write_all};
 
 /// The most that is read of a response, head and body together.
 const MAX_RESPONSE: usize = 64 << 10;
@@ -32,15 +31,14 @@ pub(super) fn parse_url(url: &str) -> io::Result<(Uri, Address)> {
 
 /// The body of a 200 response. Redirects are not followed: only the given host is talked to.
 pub(super) async fn fetch(
-    runtime: impl Runtime,
+    runtime: impl Network,
     url: String,
     timeout: Duration,
 ) -> io::Result<Vec<u8>> {
-    let response = before(&runtime, runtime.now() + timeout, get(&runtime, &url)).await;
-    response.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
+    within(&runtime, timeout, get(&runtime, &url)).await
 }
 
-async fn get(runtime: &impl Runtime, url: &str) -> io::Result<Vec<u8>> {
+async fn get(runtime: &impl Network, url: &str) -> io::Result<Vec<u8>> {
     let (uri, address) = parse_url(url)?;
     let request = Request::get(uri).header("connection", "close").body(()).map_err(Error::other)?;
     let mut call = Call::new(request).map_err(Error::other)?.proceed();

@@ -1,32 +1,35 @@
 //! The handle that users send with.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rmq_proto::{Credentials, MessageId, RecallHandle};
+use smol_str::SmolStr;
 
-use super::checker::Checker;
-use super::connect::Connector;
-use super::delivery::{or_lost, single};
-use super::shared::{Completion, Shared, State};
-use super::task::Task;
-use super::{Delivery, Runtime, offload};
-use crate::config::MAX_DURATION;
-use crate::{
-    Answer, Config, Core, Error, Message, Outcome, Prepared, Queue, Receipt, Receipts,
-    RequestError, SendError, SendStyle, Stats,
-};
+use super::delivery::{Delivery, or_lost, single};
+use super::inbox::{Command, Completion, Request};
+use super::runtime::{Local, LocalRuntime, Runtime, run_blocking};
+use super::shared::Shared;
+use super::start::{Plan, current};
+use super::submit::{refused, submit, submit_now};
+use crate::config::{Config, MAX_DURATION};
+use crate::error::{Error, Outcome, RequestError, SendError};
+use crate::machine::Answer;
+use crate::message::Message;
+use crate::prepare::Prepared;
+use crate::receipt::{Queue, Receipt, Receipts};
+use crate::stats::Stats;
+use crate::style::SendStyle;
 
 /// A RocketMQ producer on runtime `R`.
 ///
 /// Clones share one set of connections, and the more callers share it, the better their messages
 /// merge. When the last clone is dropped, what was accepted is still sent, for at most one
 /// timeout and as long as the runtime lives; [`close`](Self::close) waits for that.
-pub struct Producer<R: Runtime>(Arc<Handle<R>>);
+pub struct Producer<R>(Arc<Handle<R>>);
 
-struct Handle<R: Runtime> {
+struct Handle<R> {
     runtime: R,
     shared: Arc<Shared>,
 }
@@ -39,7 +42,10 @@ impl<R: Runtime> Producer<R> {
     ///
     /// Dropping the future closes the producer that it was making.
     pub async fn connect(config: Config) -> Result<Self, Error> {
-        Self::connect_with(config, current()?, None).await
+        let runtime = current()?;
+        let producer = Self::spawn(Plan::offloaded(&runtime, config, None).await?, runtime)?;
+        producer.probe().await?;
+        Ok(producer)
     }
 
     /// Makes a producer on the current runtime without waiting for any server: the first send
@@ -51,10 +57,27 @@ impl<R: Runtime> Producer<R> {
     /// [`connect_lazy`](Self::connect_lazy) on a given runtime. Follow it with
     /// [`probe`](Self::probe) to fail early, as `connect` does.
     pub fn with_runtime(config: Config, runtime: R) -> Result<Self, Error> {
-        let connector = Connector::new(&config)?;
-        Self::start(config, runtime, connector, None)
+        Self::spawn(Plan::new(config, None)?, runtime)
     }
 
+    pub(super) fn spawn(plan: Plan, runtime: R) -> Result<Self, Error> {
+        Ok(Self::new(plan.spawn(&runtime)?, runtime))
+    }
+}
+
+impl Producer<Local> {
+    /// Makes a producer, and gives its task for you to spawn. Nothing is sent until that is polled.
+    /// It ends when the producer has closed, and dropping it closes the producer at once.
+    pub fn with_local<L: LocalRuntime>(
+        config: Config,
+        runtime: L,
+    ) -> Result<(Self, impl Future<Output = ()> + use<L>), Error> {
+        let (shared, task) = Plan::new(config, None)?.start_local(runtime)?;
+        Ok((Self::new(shared, Local), task))
+    }
+}
+
+impl<R> Producer<R> {
     /// Sends a message and waits for the broker's receipt. Its deadline starts now.
     ///
     /// # Cancel safety
@@ -77,12 +100,14 @@ impl<R: Runtime> Producer<R> {
         Ok(Delivery::new(id, outcome))
     }
 
-    /// [`enqueue`](Self::enqueue), but fails with [`Error::Full`] rather than wait. A large body
-    /// is compressed on the caller.
+    /// [`enqueue`](Self::enqueue) for code that may not wait. It takes what the limits have room
+    /// for, however far behind the broker is, and else fails with [`Error::Full`]. A large body is
+    /// compressed on the caller.
     pub fn try_enqueue(&self, message: Message) -> Result<Delivery, SendError> {
-        let (sender, outcome) = oneshot::async_channel();
-        let id = self
-            .accept_now(self.prepare(message, SendStyle::Enqueue), Completion::Channel(sender))?;
+        let (shared, (sender, outcome)) = (self.shared(), oneshot::async_channel());
+        let id = (self.prepare(message, SendStyle::Enqueue))
+            .and_then(|prepared| submit_now(shared, prepared, Completion::Channel(sender)))
+            .map_err(|error| refused(shared, SendStyle::Enqueue, error))?;
         Ok(Delivery::new(id, outcome))
     }
 
@@ -123,7 +148,7 @@ impl<R: Runtime> Producer<R> {
         &self,
         messages: impl IntoIterator<Item = Message>,
     ) -> Result<Vec<Receipt>, SendError> {
-        let prepared = self.shared().preparer.prepare_batch(self.runtime().now(), messages);
+        let prepared = self.shared().preparer.prepare_batch(self.shared().threads.now(), messages);
         self.settle(prepared, SendStyle::Batch).await.map(Receipts::into_vec)
     }
 
@@ -134,26 +159,28 @@ impl<R: Runtime> Producer<R> {
     ///
     /// As for [`send`](Self::send). A reply that comes later is dropped.
     pub async fn request(&self, message: Message) -> Result<Message, RequestError> {
-        let prepared = self.prepare(message, SendStyle::Request);
-        let deadline = prepared
-            .as_ref()
-            .ok()
-            .and_then(Prepared::deadline)
-            .unwrap_or_else(|| self.runtime().now());
-        let (shared, (sender, outcome)) = (self.shared(), oneshot::async_channel());
-        let await_reply = |state: &mut State, id| {
-            shared.call_locked(state, |core| core.await_reply(id, deadline))
-        };
-        let reply = self
-            .accept(prepared, SendStyle::Request, Completion::Channel(sender), await_reply)
-            .await?;
+        let (shared, prepared) = (self.shared(), self.prepare(message, SendStyle::Request));
+        let ((sender, outcome), (replier, reply)) =
+            (oneshot::async_channel(), oneshot::async_channel());
+        let id = submit(
+            shared,
+            prepared,
+            SendStyle::Request,
+            Completion::Request(sender, Some(replier)),
+        )
+        .await?;
+        let mut awaited = AwaitedReply { shared, id: Some(id) };
         let receipt = single(or_lost(outcome.await))?;
+        let answer = reply.await.unwrap_or(Err(Error::Closed));
+        awaited.id = None;
 
-        let message = match reply.answer().await {
-            Ok(Answer::Reply(packed)) if packed.is_compressed() && !R::CALLERS_MAY_BLOCK => {
-                offload(self.runtime(), || packed.unpack().map_err(Error::from))
-                    .await
-                    .unwrap_or(Err(Error::Closed))
+        let message = match answer {
+            Ok(Answer::Reply(packed))
+                if packed.is_compressed() && !shared.threads.callers_may_block() =>
+            {
+                let unpacked =
+                    run_blocking(&*shared.threads, || packed.unpack().map_err(Error::from));
+                unpacked.await.unwrap_or(Err(Error::Closed))
             }
             Ok(Answer::Reply(packed)) => packed.unpack().map_err(Error::from),
             Ok(other) => unreachable!("a reply was answered with {other:?}"),
@@ -165,12 +192,15 @@ impl<R: Runtime> Producer<R> {
     /// Withdraws a timer message before it is delivered, by the [handle](Receipt::recall_handle)
     /// from its receipt. Needs a broker from 5.3.2 with `recallMessageEnable`.
     ///
+    /// `Ok` means that the master has stored the recall, as durably as it stores any message. It
+    /// does not show that the message exists, or that a replica which takes over will have the recall.
+    ///
     /// # Cancel safety
     ///
     /// If the future is dropped, the message may or may not be recalled.
     pub async fn recall(&self, handle: &RecallHandle) -> Result<(), Error> {
-        let now = self.runtime().now();
-        self.shared().call(|core| core.recall(now, handle)).done().await
+        let recall = Request::Recall(Box::new(handle.clone()), self.shared().deadline());
+        self.shared().call(recall).await.map(drop)
     }
 
     /// The writable queues of `topic`, in the order that Java lists them. Never empty.
@@ -179,11 +209,47 @@ impl<R: Runtime> Producer<R> {
     ///
     /// Dropping the future has no effect.
     pub async fn queues(&self, topic: &str) -> Result<Vec<Queue>, Error> {
-        let now = self.runtime().now();
-        match self.shared().call(|core| core.queues(now, topic)).answer().await? {
+        match self.shared().call(Request::Queues(topic.into(), self.shared().deadline())).await? {
             Answer::Queues(queues) => Ok(queues.to_vec()),
             other => unreachable!("a route was answered with {other:?}"),
         }
+    }
+
+    /// Checks that each of `topics` has a route, and that each of its writable brokers can be
+    /// reached and takes the credentials. It stores nothing, and its error names the first thing
+    /// that is missing; [`stats`](Self::stats) then tells of every broker.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future has no effect.
+    pub fn ready(
+        &self,
+        topics: impl IntoIterator<Item: AsRef<str>>,
+    ) -> impl Future<Output = Result<(), Error>> + Send {
+        let topics: Vec<SmolStr> = topics.into_iter().map(SmolStr::new).collect();
+        let shared = self.shared();
+        async move {
+            let deadline = shared.deadline();
+            let mut checks: Vec<_> =
+                topics.into_iter().map(|it| shared.call(Request::Ready(it, deadline))).collect();
+            if checks.is_empty() {
+                checks.push(shared.call(Request::Probe(deadline)));
+            }
+            let mut result = Ok(());
+            for check in checks {
+                result = result.and(check.await.map(drop));
+            }
+            result
+        }
+    }
+
+    /// An id that no other message has. Store it with what is to be sent, and
+    /// [send with it](Message::id): a copy that is sent after a crash then has the same id.
+    pub fn new_id(&self) -> MessageId {
+        let (now, wall) = (self.shared().threads.now(), (Instant::now(), SystemTime::now()));
+        let admission = &mut self.shared().inbox.lock().value.admission;
+        admission.set_wall_clock(wall.0, wall.1);
+        admission.new_id(now)
     }
 
     /// Waits until every message accepted so far has its outcome, and its callback has run.
@@ -195,8 +261,7 @@ impl<R: Runtime> Producer<R> {
     ///
     /// Dropping the future has no effect on the messages.
     pub async fn flush(&self) -> Result<(), Error> {
-        let now = self.runtime().now();
-        self.shared().call(|core| core.flush(now)).done().await?;
+        self.shared().call(Request::Flush).await?;
         self.shared().callbacks_done().await;
         Ok(())
     }
@@ -226,17 +291,21 @@ impl<R: Runtime> Producer<R> {
     /// Lets an ordering key be used again after one of its enqueued messages failed. Returns
     /// whether it was paused.
     pub fn resume(&self, ordering_key: &str) -> bool {
-        self.shared().update(|state| state.core.resume(ordering_key))
+        self.shared().update(|inbox| {
+            let was_paused = inbox.admission.resume(ordering_key);
+            was_paused.then(|| inbox.push(Command::Resume(ordering_key.into())));
+            was_paused
+        })
     }
 
     /// The ordering keys that wait to be [resumed](Self::resume), sorted.
     pub fn paused_keys(&self) -> Vec<String> {
-        self.shared().lock().core.paused_keys()
+        self.shared().inbox.lock().value.admission.paused_keys()
     }
 
     /// Signs every request from now on with `credentials`.
     pub fn set_credentials(&self, credentials: Credentials) {
-        self.shared().lock().core.set_credentials(credentials);
+        self.shared().command(Command::SetCredentials(credentials));
     }
 
     /// A snapshot of the counters and of each broker's health.
@@ -246,7 +315,7 @@ impl<R: Runtime> Producer<R> {
 
     /// The timeout of a message that has none of its own.
     pub fn timeout(&self) -> Duration {
-        self.shared().preparer.0.timeout
+        self.shared().settings().timeout
     }
 
     /// The runtime that the producer runs on.
@@ -258,20 +327,8 @@ impl<R: Runtime> Producer<R> {
         &self.0.shared
     }
 
-    pub(super) async fn connect_with(
-        config: Config,
-        runtime: R,
-        checker: Option<Checker>,
-    ) -> Result<Self, Error> {
-        let connector = if Connector::reads_files(&config) {
-            let config = config.clone();
-            offload(&runtime, move || Connector::new(&config)).await.ok_or(Error::Closed)??
-        } else {
-            Connector::new(&config)?
-        };
-        let producer = Self::start(config, runtime, connector, checker)?;
-        producer.probe().await?;
-        Ok(producer)
+    pub(super) fn new(shared: Arc<Shared>, runtime: R) -> Self {
+        Self(Arc::new(Handle { runtime, shared }))
     }
 
     /// Checks that a name server answers, as [`connect`](Self::connect) does.
@@ -280,20 +337,7 @@ impl<R: Runtime> Producer<R> {
     ///
     /// Dropping the future has no effect.
     pub async fn probe(&self) -> Result<(), Error> {
-        let now = self.runtime().now();
-        self.shared().call(|core| core.probe(now)).done().await
-    }
-
-    pub(super) fn start(
-        config: Config,
-        runtime: R,
-        connector: Connector,
-        checker: Option<Checker>,
-    ) -> Result<Self, Error> {
-        let core = Core::new(config, random_seed(), runtime.now(), SystemTime::now())?;
-        let shared = Arc::new(Shared::new(core));
-        runtime.spawn(Task::new(runtime.clone(), shared.clone(), connector, checker).run());
-        Ok(Self(Arc::new(Handle { runtime, shared })))
+        self.shared().call(Request::Probe(self.shared().deadline())).await.map(drop)
     }
 
     #[inline(always)]
@@ -302,7 +346,7 @@ impl<R: Runtime> Producer<R> {
         message: Message,
         style: SendStyle,
     ) -> Result<Prepared, SendError> {
-        self.shared().preparer.prepare(self.runtime().now(), message, style)
+        self.shared().preparer.prepare(self.shared().threads.now(), message, style)
     }
 
     #[inline]
@@ -311,11 +355,11 @@ impl<R: Runtime> Producer<R> {
         message: Message,
         completion: Completion,
     ) -> impl Future<Output = Result<MessageId, SendError>> + Send {
-        self.accept(
+        submit(
+            self.shared(),
             self.prepare(message, SendStyle::Enqueue),
             SendStyle::Enqueue,
             completion,
-            |_: &mut State, id| id,
         )
     }
 
@@ -326,8 +370,7 @@ impl<R: Runtime> Producer<R> {
         style: SendStyle,
     ) -> impl Future<Output = Outcome> + Send {
         let (sender, outcome) = oneshot::async_channel();
-        let accepted =
-            self.accept(prepared, style, Completion::Channel(sender), |_: &mut State, _| ());
+        let accepted = submit(self.shared(), prepared, style, Completion::Channel(sender));
         async move {
             accepted.await?;
             or_lost(outcome.await)
@@ -335,46 +378,48 @@ impl<R: Runtime> Producer<R> {
     }
 
     async fn close_by(&self, limit: Option<Duration>) -> Result<(), Error> {
-        let (sender, closed) = oneshot::async_channel();
-        let now = self.runtime().now();
-        self.shared().update(|state| {
-            if state.closed.is_none() {
-                state.core.close(now, limit.map(|limit| now + limit.min(MAX_DURATION)));
-                state.close_waiters.push(sender);
+        let (shared, (sender, closed)) = (self.shared(), oneshot::async_channel());
+        let deadline = limit.map(|limit| shared.threads.now() + limit.min(MAX_DURATION));
+        shared.update(|inbox| {
+            if inbox.push(Command::Close(deadline)).is_none() {
+                inbox.close_waiters.push(sender);
             }
         });
         let _ = closed.await;
-        self.shared().callbacks_done().await;
-        self.shared().lock().closed.clone().unwrap_or(Err(Error::Closed))
+        shared.callbacks_done().await;
+        shared.cleanup_done().await;
+        shared.inbox.lock().value.closed.clone().unwrap_or(Err(Error::Closed))
     }
 }
 
-impl<R: Runtime> Drop for Handle<R> {
+impl<R> Drop for Handle<R> {
     fn drop(&mut self) {
-        self.shared.abandon();
+        self.shared.command(Command::Close(Some(self.shared.deadline())));
     }
 }
 
-impl<R: Runtime> Clone for Producer<R> {
+impl<R> Clone for Producer<R> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<R: Runtime> fmt::Debug for Producer<R> {
+impl<R> fmt::Debug for Producer<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Producer")
-            .field("group", &self.shared().preparer.0.group)
+            .field("group", &self.shared().settings().group)
             .finish_non_exhaustive()
     }
 }
 
-pub(super) fn current<R: Runtime>() -> Result<R, Error> {
-    R::current().map_err(|error| Error::Runtime(Arc::new(error)))
+/// Dropping it tells the task that nobody waits for the reply any more.
+struct AwaitedReply<'a> {
+    shared: &'a Shared,
+    id: Option<MessageId>,
 }
 
-/// The standard library keys each `RandomState` from the operating system's entropy.
-fn random_seed() -> u128 {
-    let (keys, salt) = (RandomState::new(), (std::process::id(), SystemTime::now()));
-    u128::from(keys.hash_one((0, salt))) << 64 | u128::from(keys.hash_one((1, salt)))
+impl Drop for AwaitedReply<'_> {
+    fn drop(&mut self) {
+        self.id.into_iter().for_each(|id| self.shared.command(Command::ForgetReply(id)));
+    }
 }

@@ -1,16 +1,21 @@
 //! What the driver needs of a runtime.
 
 use std::future::poll_fn;
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::SocketAddr;
-use std::pin::pin;
-use std::task::{Context, Poll};
-use std::time::Instant;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use crate::socket::Socket;
+use crate::user_code::catch;
+
+pub(super) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
 /// Sockets, a timer and a way to run things: all that a [`Producer`](super::Producer) needs.
 pub trait Runtime: Clone + Send + Sync + 'static {
     /// A connected TCP socket.
-    type Socket: Socket;
+    type Socket: Socket + Send;
 
     /// Whether each caller has a thread to itself. If so, callers compress bodies of any size
     /// themselves and never yield.
@@ -47,23 +52,72 @@ pub trait Runtime: Clone + Send + Sync + 'static {
     fn note_idleness(&self, _is_idle: impl FnOnce() -> bool) {}
 }
 
-/// A non-blocking byte stream. `Pending` means that the waker will be woken when it is worth
-/// trying again.
-pub trait Socket: Send + 'static {
-    /// Reads into `buffer`. Zero means that the peer has closed.
-    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>>;
+/// A runtime whose sockets and tasks stay on one thread. See
+/// [`Producer::with_local`](super::Producer::with_local).
+pub trait LocalRuntime: Clone + 'static {
+    /// A connected TCP socket.
+    type Socket: Socket;
 
-    /// Writes from the start of `slices`.
-    fn poll_write(
-        &mut self,
-        cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>>;
+    /// Runs `task` in the background. Only a transaction's checks need this.
+    fn spawn(&self, task: impl Future<Output = ()> + 'static);
 
-    /// Passes on whatever was written into a buffer of the socket's own.
-    fn poll_flush(&mut self, _cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    /// Connects to `address`, with Nagle's algorithm off.
+    fn connect(&self, address: SocketAddr) -> impl Future<Output = io::Result<Self::Socket>>;
+
+    /// Ends when [`Instant::now`] has reached `deadline`.
+    fn sleep_until(&self, deadline: Instant) -> impl Future<Output = ()>;
+}
+
+/// Stands for the runtime in a handle whose task runs on a [`LocalRuntime`]. Such a handle can go to
+/// any thread, and work that blocks gets plain threads.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Local;
+
+/// What callers and the task need of any runtime.
+pub(super) trait Threads: Send + Sync {
+    fn now(&self) -> Instant;
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>);
+    fn callers_may_block(&self) -> bool;
+}
+
+impl<R: Runtime> Threads for R {
+    fn now(&self) -> Instant {
+        Runtime::now(self)
     }
+
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        Runtime::spawn_blocking(self, job);
+    }
+
+    fn callers_may_block(&self) -> bool {
+        R::CALLERS_MAY_BLOCK
+    }
+}
+
+impl Threads for Local {
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn spawn_blocking(&self, job: Box<dyn FnOnce() + Send>) {
+        // Whoever waits for a job that was dropped is told so.
+        let _ = std::thread::Builder::new().name("rmq".into()).spawn(job);
+    }
+
+    fn callers_may_block(&self) -> bool {
+        false
+    }
+}
+
+/// What opening a connection needs of any runtime.
+pub(super) trait Network: Clone + 'static {
+    type Socket: Socket;
+    type Boxed<T>: Future<Output = T> + Unpin;
+
+    fn threads(&self) -> &dyn Threads;
+    fn connect(&self, address: SocketAddr) -> Self::Boxed<io::Result<Self::Socket>>;
+    fn sleep_until(&self, deadline: Instant) -> Self::Boxed<()>;
 }
 
 /// Runs `job` where it may block, as a blocking checker needs. Gives `None` if it panicked or the
@@ -72,26 +126,37 @@ pub fn offload<R: Runtime, T: Send + 'static, F: FnOnce() -> T + Send + 'static>
     runtime: &R,
     job: F,
 ) -> impl Future<Output = Option<T>> + Send + use<R, T, F> {
+    run_blocking(runtime, job)
+}
+
+pub(super) fn run_blocking<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+    threads: &dyn Threads,
+    job: F,
+) -> impl Future<Output = Option<T>> + Send + use<T, F> {
     let (sender, receiver) = oneshot::async_channel();
-    runtime.spawn_blocking(move || drop(sender.send(crate::intercept::catch(job))));
+    threads.spawn_blocking(Box::new(move || drop(sender.send(catch(job)))));
     async { receiver.await.ok()?.ok() }
 }
 
-/// `work`'s result, or `None` if `deadline` comes first.
-pub(super) async fn before<T>(
-    runtime: &impl Runtime,
-    deadline: Instant,
-    work: impl Future<Output = T>,
-) -> Option<T> {
-    unless(runtime.sleep_until(deadline), work).await
+/// `work`'s result, or a time-out if it takes longer than `limit`.
+pub(super) async fn within<T>(
+    network: &impl Network,
+    limit: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let timer = network.sleep_until(network.threads().now() + limit);
+    unless(timer, work).await.unwrap_or_else(|()| Err(io::ErrorKind::TimedOut.into()))
 }
 
-/// `work`'s result, or `None` if `event` comes first.
-pub(super) async fn unless<T>(event: impl Future, work: impl Future<Output = T>) -> Option<T> {
+/// `work`'s result, or `event`'s if that comes first.
+pub(super) async fn unless<T, E>(
+    event: impl Future<Output = E>,
+    work: impl Future<Output = T>,
+) -> Result<T, E> {
     let (mut work, mut event) = (pin!(work), pin!(event));
     poll_fn(|cx| match work.as_mut().poll(cx) {
-        Poll::Ready(result) => Poll::Ready(Some(result)),
-        Poll::Pending => event.as_mut().poll(cx).map(|_| None),
+        Poll::Ready(result) => Poll::Ready(Ok(result)),
+        Poll::Pending => event.as_mut().poll(cx).map(Err),
     })
     .await
 }

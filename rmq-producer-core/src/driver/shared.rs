@@ -1,156 +1,178 @@
-//! The state that callers and the producer's task share.
+//! What a producer's handles and its task have in common.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::task::Waker;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
 
-use rustc_hash::FxHashMap;
+use rmq_proto::compress::Compressor;
 
-use super::callbacks::{Callback, Callbacks};
-use super::lock;
-use crate::{Answer, Call, Compressor, Core, Error, Outcome, Preparer, Stats, Ticket};
+use super::inbox::{Command, Inbox, Request};
+use super::mailbox::Mailbox;
+use super::runtime::Threads;
+use super::sync::{Mutex, lock};
+use super::worker::{Urgency, Worker};
+use crate::config::Settings;
+use crate::error::Error;
+use crate::log::Log;
+use crate::machine::{Admission, Answer, Size};
+use crate::prepare::{Preparer, Spent};
+use crate::stats::Stats;
+use crate::user_code::contain;
 
-/// Who is told a message's outcome.
-pub(super) enum Completion {
-    Channel(oneshot::Sender<Outcome>),
-    Callback(Callback),
-}
+/// Log events are dropped while the subscriber is this many turns behind.
+const MAX_LOG_BACKLOG: usize = 4096;
+/// Bodies that wait to be dropped take no room up to this size, or an eighth of the limit.
+const FREE_SPENT_BYTES: usize = 1 << 20;
 
 pub(super) struct Shared {
     pub(super) preparer: Preparer,
-    /// One for each caller that has ever compressed at the same time as the others.
+    pub(super) threads: Box<dyn Threads>,
+    pub(super) inbox: Mailbox<Inbox>,
+    /// Runs callbacks and `after_send`.
+    callbacks: Arc<Worker>,
+    /// Runs the subscriber and destructors, which a slow callback must not hold up.
+    cleanup: Arc<Worker>,
+    /// The size of what waits there to be dropped.
+    spent_bytes: AtomicUsize,
+    /// One for each thread that has ever compressed at the same time as the others.
     compressors: Mutex<Vec<Compressor>>,
-    state: Mutex<State>,
-    /// The task's waker, for those who wake it without the state: its links and the last handle.
-    pub(super) waker: Arc<Mutex<Waker>>,
-    is_abandoned: AtomicBool,
-}
-
-pub(super) struct State {
-    pub(super) core: Core<Completion>,
-    /// The task's waker, unless it has been woken since it last looked at the core.
-    pub(super) task: Option<Waker>,
-    pub(super) tickets: FxHashMap<Ticket, oneshot::Sender<()>>,
-    pub(super) calls: FxHashMap<Call, oneshot::Sender<Result<Answer, Error>>>,
-    pub(super) callbacks: Callbacks,
-    /// The bytes that have been enqueued since a caller last yielded to the executor.
-    pub(super) unyielded: usize,
-    /// How closing went, once the task has ended.
-    pub(super) closed: Option<Result<(), Error>>,
-    pub(super) close_waiters: Vec<oneshot::Sender<()>>,
-}
-
-/// A call whose answer is on its way. Dropping it cancels the call.
-pub(super) struct PendingCall<'a> {
-    shared: &'a Shared,
-    call: Option<Call>,
-    answer: oneshot::AsyncReceiver<Result<Answer, Error>>,
 }
 
 impl Shared {
-    pub(super) fn new(core: Core<Completion>) -> Self {
+    pub(super) fn new(preparer: Preparer, admission: Admission, threads: Box<dyn Threads>) -> Self {
         Self {
-            preparer: core.preparer(),
+            preparer,
+            threads,
+            inbox: Mailbox::new(Inbox::new(admission)),
+            callbacks: Arc::default(),
+            cleanup: Arc::default(),
+            spent_bytes: AtomicUsize::new(0),
             compressors: Mutex::default(),
-            state: Mutex::new(State {
-                core,
-                task: None,
-                tickets: FxHashMap::default(),
-                calls: FxHashMap::default(),
-                callbacks: Callbacks::default(),
-                unyielded: 0,
-                closed: None,
-                close_waiters: Vec::new(),
-            }),
-            waker: Arc::new(Mutex::new(Waker::noop().clone())),
-            is_abandoned: AtomicBool::new(false),
         }
     }
 
-    /// The last handle has gone. This leaves the state alone, since a message's selector may have
-    /// held that handle, and is dropped under its lock.
-    pub(super) fn abandon(&self) {
-        self.is_abandoned.store(true, Ordering::Relaxed);
-        let task = lock(&self.waker).clone();
-        task.wake();
-    }
-
-    /// Whether the last handle has gone since the task last asked.
-    pub(super) fn take_abandoned(&self) -> bool {
-        self.is_abandoned.load(Ordering::Relaxed)
-            && self.is_abandoned.swap(false, Ordering::Relaxed)
-    }
-
-    /// For reading, and for the task, which polls the core next anyway.
     #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    pub(super) fn settings(&self) -> &Settings {
+        &self.preparer.0
     }
 
-    /// Changes the state, and wakes the task if that has given it work.
+    /// The deadline of a call that is made now.
+    pub(super) fn deadline(&self) -> Instant {
+        self.threads.now() + self.settings().timeout
+    }
+
+    /// Changes the inbox, and wakes the task if that has given it work.
     #[inline(always)]
-    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.lock();
-        let result = change(&mut state);
-        let task =
-            if state.task.is_some() && state.core.needs_poll() { state.task.take() } else { None };
-        drop(state);
-        if let Some(task) = task {
-            task.wake();
-        }
-        result
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut Inbox) -> T) -> T {
+        self.inbox.post(change, Inbox::has_work)
     }
 
+    pub(super) fn command(&self, command: Command) {
+        drop(self.update(|inbox| inbox.push(command)));
+    }
+
+    /// The call is made at once, and stands even if the future is dropped.
     pub(super) fn call(
         &self,
-        begin: impl FnOnce(&mut Core<Completion>) -> Call,
-    ) -> PendingCall<'_> {
-        self.update(|state| self.call_locked(state, begin))
-    }
-
-    pub(super) fn call_locked(
-        &self,
-        state: &mut State,
-        begin: impl FnOnce(&mut Core<Completion>) -> Call,
-    ) -> PendingCall<'_> {
+        request: Request,
+    ) -> impl Future<Output = Result<Answer, Error>> + Send + use<> {
         let (sender, answer) = oneshot::async_channel();
-        // With the task gone nobody would pass the answer on; the dropped sender says `Closed`.
-        let call = state.closed.is_none().then(|| begin(&mut state.core));
-        state.calls.extend(call.map(|call| (call, sender)));
-        PendingCall { shared: self, call, answer }
+        self.command(Command::Call(request, Some(sender)));
+        async { answer.await.unwrap_or(Err(Error::Closed)) }
     }
 
     pub(super) fn stats(&self) -> Stats {
-        self.lock().core.stats()
+        let inbox = &self.inbox.lock().value;
+        let mut stats = inbox.stats.clone();
+        inbox.admission.update_stats(&mut stats);
+        stats
     }
 
-    pub(super) fn compress(&self, body: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn with_compressor<T>(&self, work: impl FnOnce(&mut Compressor) -> T) -> T {
         let idle = lock(&self.compressors).pop();
         let mut compressor = idle.unwrap_or_else(|| self.preparer.compressor());
-        let compressed = compressor.compress(body);
+        let result = work(&mut compressor);
         lock(&self.compressors).push(compressor);
-        compressed
-    }
-}
-
-impl PendingCall<'_> {
-    pub(super) async fn answer(mut self) -> Result<Answer, Error> {
-        let result = (&mut self.answer).await;
-        self.call = None;
-        result.unwrap_or(Err(Error::Closed))
+        result
     }
 
-    pub(super) async fn done(self) -> Result<(), Error> {
-        self.answer().await.map(drop)
+    /// Whether the caller is user code that this producer runs, which must never wait for its like.
+    pub(super) fn is_reentrant(&self) -> bool {
+        self.callbacks.is_caller() || self.cleanup.is_caller()
     }
-}
 
-impl Drop for PendingCall<'_> {
-    fn drop(&mut self) {
-        if let Some(call) = self.call {
-            let mut state = self.shared.lock();
-            state.core.cancel_call(call);
-            state.calls.remove(&call);
+    /// Runs `job` after all earlier callbacks.
+    pub(super) fn run_callbacks(&self, job: impl FnOnce() + Send + 'static) {
+        self.run(&self.callbacks, Urgency::Now, job);
+    }
+
+    pub(super) fn callback_backlog(&self) -> usize {
+        self.callbacks.backlog()
+    }
+
+    /// User code has finished with messages that had settled.
+    pub(super) fn free_retained(&self, size: Size) {
+        if !size.is_zero() {
+            self.update(|inbox| inbox.admission.free_retained(size));
+        }
+    }
+
+    /// Hands log events to the subscriber that the calling thread has.
+    pub(super) fn log(&self, logs: Vec<Log>) {
+        if self.cleanup.backlog() < MAX_LOG_BACKLOG {
+            let subscriber = tracing::dispatcher::get_default(Clone::clone);
+            let emit = || logs.into_iter().for_each(Log::emit);
+            self.run(&self.cleanup, Urgency::Now, move || {
+                tracing::dispatcher::with_default(&subscriber, emit)
+            });
+        }
+    }
+
+    /// Drops a value whose destructor may be the user's.
+    pub(super) fn discard(&self, value: impl Send + 'static) {
+        self.run(&self.cleanup, Urgency::Soon, || contain("destructor", || drop(value)));
+    }
+
+    /// The room that `spent` must keep until it is dropped: none, unless that has fallen behind.
+    pub(super) fn room_for(&self, spent: &Spent) -> Size {
+        let free = FREE_SPENT_BYTES.max(self.settings().max_held_bytes / 8);
+        let is_behind = self.spent_bytes.load(Ordering::Relaxed) > free;
+        Size { messages: 0, bytes: if is_behind { spent.bytes() } else { 0 } }
+    }
+
+    /// Drops `spent`, and then frees the room that it has `retained`.
+    pub(super) fn discard_spent(self: &Arc<Self>, spent: Spent, retained: Size) {
+        let (shared, bytes) = (self.clone(), spent.bytes());
+        let backlog = self.spent_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        let urgency = if backlog > FREE_SPENT_BYTES { Urgency::Now } else { Urgency::Soon };
+        self.run(&self.cleanup, urgency, move || {
+            drop(spent);
+            shared.spent_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            shared.free_retained(retained);
+        });
+    }
+
+    /// Ends when the callbacks that are queued now have run.
+    pub(super) async fn callbacks_done(&self) {
+        self.done(&self.callbacks).await;
+    }
+
+    /// The same for log events and destructors.
+    pub(super) async fn cleanup_done(&self) {
+        self.done(&self.cleanup).await;
+    }
+
+    async fn done(&self, worker: &Arc<Worker>) {
+        if !worker.is_done() && !self.is_reentrant() {
+            let (mark, reached) = oneshot::async_channel::<()>();
+            self.run(worker, Urgency::Now, || drop(mark));
+            let _ = reached.await;
+        }
+    }
+
+    fn run(&self, worker: &Arc<Worker>, urgency: Urgency, job: impl FnOnce() + Send + 'static) {
+        if let Some(shift) = worker.push(Box::new(job), urgency) {
+            self.threads.spawn_blocking(Box::new(|| drop(shift)));
         }
     }
 }

@@ -1,283 +1,384 @@
-//! The producer's one task: it carries out the core's events, and feeds it what comes back.
+//! The producer's one task. It alone owns the state machine, the sockets and the timer.
 
-use std::future::poll_fn;
+use std::collections::VecDeque;
+use std::io;
+use std::num::NonZero;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Instant, SystemTime};
 
 use rustc_hash::FxHashMap;
 
-use super::callbacks::{Job, start_worker};
+use super::alarm::{Alarm, Judgement};
 use super::checker::Checker;
-use super::connect::Connector;
-use super::link::Link;
-use super::shared::{Completion, Shared};
-use super::transaction::OpenTransaction;
-use super::{BoxFuture, Runtime, lock};
-use crate::{Answer, ConnectionId, Error, Event, Outcome, Output};
+use super::connect::{Connector, Stream};
+use super::host::Host;
+use super::inbox::{AnswerSender, Command, Completion, Likeness, Request};
+use super::links::Links;
+use super::open_transaction::OpenTransaction;
+use super::outcomes::deliver;
+use super::shared::Shared;
+use crate::error::Error;
+use crate::log::log;
+use crate::machine::{Call, Event, Io, Machine, MessageKey, Pending, Sender};
+use crate::prepare::Compressed;
+use crate::user_code::catch;
 
-const READ_BUFFER: usize = 64 << 10;
+/// One turn takes this many commands at most.
+const MAX_COMMANDS: usize = 4096;
+/// How often in a row the task lets callers run first, when it expects more of them.
+const MAX_DEFERRALS: u8 = 4;
 
-pub(super) struct Task<R: Runtime> {
-    runtime: R,
+pub(super) struct Task<H: Host> {
+    host: H,
     shared: Arc<Shared>,
+    machine: Machine<Completion>,
     connector: Connector,
     checker: Option<Checker>,
-    links: FxHashMap<ConnectionId, Link>,
-    /// May ring early: it is replaced only by an earlier one, so it is rarely touched.
-    timer: Option<(Instant, BoxFuture<()>)>,
-    discovery: Option<BoxFuture<std::io::Result<Vec<u8>>>>,
-    read_buffer: Vec<u8>,
-    /// What was taken from the core, to be done outside its lock.
-    chores: Vec<Chore>,
-    outcomes: Vec<(oneshot::Sender<Outcome>, Outcome)>,
+    links: Links<Stream<H::Socket>, H::Boxed<io::Result<Stream<H::Socket>>>>,
+    alarm: Alarm<H::Boxed<()>>,
+    discovery: Option<H::Boxed<io::Result<Vec<u8>>>>,
+    /// Taken from the inbox, and not yet carried out.
+    commands: VecDeque<Command>,
+    answers: FxHashMap<Call, AnswerSender>,
+    /// The message that was last taken, by which the task tells whether its like is held up.
+    newest: Option<(MessageKey, Likeness)>,
+    /// Callers who have been told an outcome, and are likely to come back with another message.
+    returning: usize,
+    deferrals: u8,
+    /// How many more bodies may be compressed at once.
+    idle_compressors: usize,
     is_closed: bool,
     #[cfg(feature = "metrics")]
     metrics: super::metrics::Publisher,
 }
 
-enum Chore {
-    Event(Event<Completion>),
-    Room(oneshot::Sender<()>),
-    Answer(oneshot::Sender<Result<Answer, Error>>, Result<Answer, Error>),
-    StartWorker,
+// Every future inside is boxed.
+impl<H: Host> Unpin for Task<H> {}
+
+impl<H: Host> Future for Task<H> {
+    type Output = ();
+
+    /// One round of input, decisions and output. If that leaves more to do the task wakes itself,
+    /// so callers run in between, and their messages share the next write.
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let (now, task) = (self.host.threads().now(), &mut *self);
+        task.machine.set_now(now);
+        let is_due = || task.machine.next_timeout().is_some_and(|timeout| timeout <= now);
+        let judgement =
+            task.alarm.begin_turn(now, || task.machine.has_requests_in_flight() && is_due());
+
+        let (waker, arrivals) = task.take_commands(cx.waker());
+        task.links.advance(cx.waker(), &mut task.machine, judgement == Judgement::AfterReading);
+        task.poll_discovery(cx);
+        if judgement != Judgement::NotYet {
+            task.machine.expire();
+        }
+        let defers = task.should_defer(arrivals);
+        if !defers {
+            task.machine.advance();
+        }
+        let (has_work, timeout) = task.report(now, (!defers).then_some(waker));
+        if task.is_closed {
+            return Poll::Ready(());
+        }
+        if has_work {
+            cx.waker().wake_by_ref();
+        }
+        task.alarm.set(cx, timeout, |deadline| task.host.sleep_until(deadline));
+        Poll::Pending
+    }
 }
 
-impl<R: Runtime> Task<R> {
+impl<H: Host> Task<H> {
     pub(super) fn new(
-        runtime: R,
+        host: H,
         shared: Arc<Shared>,
+        machine: Machine<Completion>,
         connector: Connector,
         checker: Option<Checker>,
     ) -> Self {
         Self {
             #[cfg(feature = "metrics")]
-            metrics: super::metrics::Publisher::new(&shared.preparer.0.group, runtime.now()),
-            runtime,
+            metrics: super::metrics::Publisher::new(&shared.settings().group, machine.now()),
+            alarm: Alarm::new(machine.now()),
+            host,
             shared,
+            machine,
             connector,
             checker,
-            links: FxHashMap::default(),
-            timer: None,
+            links: Links::new(),
             discovery: None,
-            read_buffer: vec![0; READ_BUFFER],
-            chores: Vec::new(),
-            outcomes: Vec::new(),
+            commands: VecDeque::new(),
+            answers: FxHashMap::default(),
+            newest: None,
+            returning: 0,
+            deferrals: 0,
+            idle_compressors: std::thread::available_parallelism().map_or(1, NonZero::get),
             is_closed: false,
         }
     }
 
-    pub(super) async fn run(mut self) {
-        poll_fn(|cx| self.turn(cx)).await;
-    }
-
-    /// One round of input, decisions and output. If that leaves more to do the task wakes itself,
-    /// so callers run in between, and their messages share the next write.
-    fn turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        lock(&self.shared.waker).clone_from(cx.waker());
-        let now = self.runtime.now();
-        self.take_input(now, cx);
-        let timeout = self.take_events(now, Some(cx.waker()));
-        self.do_chores(now);
-        if self.is_closed {
-            return Poll::Ready(());
-        }
-        #[cfg(feature = "metrics")]
-        let timeout =
-            timeout.into_iter().chain(self.metrics.update(now, || self.shared.stats())).min();
-        self.set_timer(timeout, cx);
-        self.runtime.note_idleness(|| self.shared.lock().core.is_idle());
-        Poll::Pending
-    }
-
-    fn take_input(&mut self, now: Instant, cx: &mut Context<'_>) {
-        self.links.retain(|id, link| {
-            match link.advance(now, &self.shared, &mut self.read_buffer) {
-                Ok(()) => true,
-                Err(error) => {
-                    self.shared.lock().core.handle_closed(now, *id, error);
-                    false
-                }
+    /// Gives a waker to sleep with, and the number of commands.
+    fn take_commands(&mut self, waker: &Waker) -> (Waker, usize) {
+        let (sleeper, topics) = {
+            let mut slot = self.shared.inbox.lock();
+            if self.commands.is_empty() {
+                slot.value.take_commands(&mut self.commands);
             }
-        });
-        if let Some(Poll::Ready(result)) =
-            self.discovery.as_mut().map(|fetch| fetch.as_mut().poll(cx))
-        {
-            self.discovery = None;
-            let core = &mut self.shared.lock().core;
-            match result {
-                Ok(body) => core.handle_discovery(now, Ok(&body)),
-                Err(error) => core.handle_discovery(now, Err(error)),
-            }
-        }
-    }
-
-    /// Returns the core's next timeout.
-    fn take_events(&mut self, now: Instant, waker: Option<&Waker>) -> Option<Instant> {
+            (slot.stay_awake(), slot.value.admission.take_new_topics())
+        };
         // Paired with the system's own instant, the wall clock follows a runtime on virtual time.
-        let (instant, wall) = (Instant::now(), SystemTime::now());
-        let mut state = self.shared.lock();
-        state.core.set_wall_clock(instant, wall);
-        if self.shared.take_abandoned() {
-            state.core.close(now, Some(now + self.shared.preparer.0.timeout));
+        self.machine.set_wall_clock(Instant::now(), SystemTime::now());
+        topics.iter().for_each(|topic| self.machine.announce_topic(topic));
+        let count = self.commands.len().min(MAX_COMMANDS);
+        for _ in 0..count {
+            match self.commands.pop_front() {
+                Some(Command::Submit(pending)) => self.submit(pending),
+                other => other.into_iter().for_each(|command| self.carry_out(command)),
+            }
         }
-        while let Some(event) = state.core.poll(now) {
-            match event {
-                Event::Settled { token: Completion::Channel(sender), outcome } => {
-                    self.outcomes.push((sender, outcome))
+        (sleeper.filter(|old| old.will_wake(waker)).unwrap_or_else(|| waker.clone()), count)
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, mut pending: Pending<Completion>) {
+        let Sender::User { token, load } = &mut pending.sender else { return };
+        let likeness = Likeness::of(&pending.prepared, load);
+        if let Completion::Request(_, reply) = token {
+            let call = self.machine.await_reply(pending.ids[0], pending.deadline);
+            self.answers.extend(reply.take().map(|reply| (call, reply)));
+        }
+        self.machine.set_now(pending.accepted_at);
+        self.newest = Some((self.machine.accept(pending), likeness));
+    }
+
+    fn carry_out(&mut self, command: Command) {
+        let machine = &mut self.machine;
+        match command {
+            Command::Submit(pending) => self.submit(pending),
+            Command::Call(request, sender) => {
+                let call = match request {
+                    Request::Probe(deadline) => machine.probe(deadline),
+                    Request::Queues(topic, deadline) => machine.queues(&topic, deadline),
+                    Request::Ready(topic, deadline) => machine.ready(&topic, deadline),
+                    Request::Recall(handle, deadline) => machine.recall(&handle, deadline),
+                    Request::Flush => machine.flush(),
+                    Request::EndTransaction { id, state, remark } => {
+                        machine.end_transaction(id.as_str(), state, &remark)
+                    }
+                };
+                match sender {
+                    Some(sender) => drop(self.answers.insert(call, sender)),
+                    None => machine.cancel_call(call),
                 }
-                Event::Settled { token: Completion::Callback(callback), outcome } => {
-                    state.callbacks.queue.push(Job::Callback(callback, outcome));
+            }
+            Command::ForgetReply(id) => {
+                if let Some(call) = machine.reply_call(id) {
+                    machine.cancel_call(call);
+                    self.answers.remove(&call);
                 }
-                Event::Observe(observation) => {
-                    state.callbacks.queue.push(Job::Observe(observation))
-                }
-                Event::Room(ticket) => {
-                    self.chores.extend(state.tickets.remove(&ticket).map(Chore::Room))
-                }
-                Event::Answer { call, result } => {
-                    self.chores.extend(
-                        state.calls.remove(&call).map(|sender| Chore::Answer(sender, result)),
+            }
+            Command::Watch(topic) => machine.watch_topic(&topic),
+            Command::Resume(key) => machine.resume(&key),
+            Command::SetCredentials(credentials) => machine.set_credentials(credentials),
+            Command::Compressed(key, body) => {
+                self.idle_compressors += 1;
+                machine.handle_compressed(key, body);
+            }
+            Command::Close(deadline) => machine.close(deadline),
+        }
+    }
+
+    /// An executor may run the task straight after the first of many callers that it has woken.
+    /// Sending then would spend a request on one message, so the task lets the others run first.
+    fn should_defer(&mut self, arrivals: usize) -> bool {
+        self.returning = self.returning.saturating_sub(arrivals);
+        let defers = arrivals > 0 && self.returning > 0 && self.deferrals < MAX_DEFERRALS;
+        if defers {
+            self.deferrals += 1;
+        } else if std::mem::take(&mut self.deferrals) > 0 {
+            self.returning = 0;
+        }
+        defers
+    }
+
+    fn poll_discovery(&mut self, cx: &mut Context<'_>) {
+        if let Some(Poll::Ready(result)) = self.discovery.as_mut().map(|it| Pin::new(it).poll(cx)) {
+            self.discovery = None;
+            match result {
+                Ok(body) => self.machine.handle_discovery(Ok(&body)),
+                Err(error) => self.machine.handle_discovery(Err(error)),
+            }
+        }
+    }
+
+    /// Carries out and passes on all that the machine has decided, and goes to sleep with `waker`
+    /// if there is one. Returns whether more is to be done, and else by when.
+    fn report(&mut self, now: Instant, waker: Option<Waker>) -> (bool, Option<Instant>) {
+        // Writes go first, so that brokers work while callers are being told.
+        while let Some(io) = self.machine.poll_io() {
+            match io {
+                Io::Connect { connection, address, broker } => {
+                    self.links.connect(
+                        connection,
+                        self.host.open(self.connector.clone(), address, broker),
                     );
                 }
-                other => self.chores.push(Chore::Event(other)),
+                Io::Transmit { connection, output } => {
+                    self.links.transmit(connection, output, &mut self.machine)
+                }
+                Io::Disconnect(connection) => self.links.disconnect(connection, &mut self.machine),
             }
         }
-        if state.callbacks.claim_worker() {
-            self.chores.push(Chore::StartWorker);
+        self.start_compression();
+        let (logs, spent) = self.machine.leftovers();
+        let (logs, spent) = (std::mem::take(logs), spent.take());
+        let retained = spent.as_ref().map(|spent| self.shared.room_for(spent)).unwrap_or_default();
+
+        // Room is freed, and counters are up to date, before any caller hears.
+        let (mut has_work, mut called) = (waker.is_none() || !self.commands.is_empty(), Vec::new());
+        let (is_idle, timeout) = {
+            let mut slot = self.shared.inbox.lock();
+            let inbox = &mut slot.value;
+            inbox.admission.retain(retained);
+            self.machine.update_admission(&mut inbox.admission);
+            self.machine.update_stats(&mut inbox.stats);
+            while let Some(ticket) = inbox.admission.poll() {
+                called.extend(inbox.waiters.remove(&ticket));
+            }
+            let held_up =
+                self.newest.and_then(|(key, like)| Some((like, self.machine.room_behind(key)?)));
+            has_work |= inbox.hold_up(held_up);
+            let state =
+                (inbox.is_empty() && inbox.admission.is_idle(), inbox.admission.next_timeout());
+            waker.into_iter().for_each(|waker| slot.sleep(waker));
+            state
+        };
+        if !logs.is_empty() {
+            self.shared.log(logs);
         }
-        state.limit_callback_backlog(self.shared.preparer.0.max_held_messages);
-        if state.task.is_none() {
-            state.task = waker.cloned();
-        } else if let (Some(task), Some(waker)) = (&mut state.task, waker) {
-            task.clone_from(waker);
+        spent.into_iter().for_each(|spent| self.shared.discard_spent(spent, retained));
+        self.returning += deliver(&self.shared, std::iter::from_fn(|| self.machine.poll_settled()));
+        called.into_iter().for_each(|waiter| drop(waiter.send(())));
+        while let Some(event) = self.machine.poll_event() {
+            has_work |= self.handle_event(now, event);
         }
-        state.core.next_timeout()
+
+        has_work |= self.machine.has_work();
+        self.host.note_idleness(|| is_idle && !has_work && self.machine.is_idle());
+        let checks = self.checker.as_mut().and_then(|checker| checker.expire(now));
+        let timeouts = [timeout, checks, self.machine.next_timeout(), self.publish_metrics(now)];
+        (has_work, timeouts.into_iter().flatten().min())
     }
 
-    fn do_chores(&mut self, now: Instant) {
-        let mut chores = std::mem::take(&mut self.chores);
-        // Writes go first, so that brokers work while callers are being told.
-        for chore in
-            chores.extract_if(.., |chore| matches!(chore, Chore::Event(Event::Transmit { .. })))
+    fn start_compression(&mut self) {
+        while self.idle_compressors > 0
+            && let Some((key, body)) = self.machine.poll_compression()
         {
-            if let Chore::Event(Event::Transmit { connection, output }) = chore {
-                self.transmit(now, connection, output);
-            }
-        }
-        self.send_outcomes();
-        for chore in chores.drain(..) {
-            match chore {
-                Chore::Event(event) => self.handle_event(event),
-                Chore::Room(sender) => drop(sender.send(())),
-                Chore::Answer(sender, result) => drop(sender.send(result)),
-                Chore::StartWorker => start_worker(&self.runtime, self.shared.clone()),
-            }
-        }
-        self.chores = chores;
-    }
-
-    fn transmit(&mut self, now: Instant, id: ConnectionId, output: Output) {
-        match self.links.get_mut(&id).map(|link| link.transmit(output)) {
-            None | Some(Ok(None)) => {}
-            Some(Ok(Some(written))) => {
-                self.shared.update(|state| state.core.handle_written(now, id, written))
-            }
-            Some(Err(error)) => {
-                self.links.remove(&id);
-                self.shared.update(|state| state.core.handle_closed(now, id, error));
-            }
+            self.idle_compressors -= 1;
+            let mut job = Compression { shared: self.shared.clone(), key, result: None };
+            self.shared.threads.spawn_blocking(Box::new(move || {
+                job.result =
+                    job.shared.with_compressor(|compressor| Compressed::of(&body, compressor));
+                let _ = catch(|| drop(body));
+                drop(job);
+            }));
         }
     }
 
-    fn send_outcomes(&mut self) {
-        let mut unheard = None;
-        for (sender, outcome) in self.outcomes.drain(..) {
-            if let Err(Err(error)) = sender.send(outcome).map_err(oneshot::SendError::into_inner) {
-                unheard.get_or_insert((0_usize, error)).0 += 1;
-            }
-        }
-        if let Some((count, error)) = unheard {
-            tracing::warn!(target: "rmq", count, %error, "messages failed, and nobody was waiting for them");
-        }
-    }
-
-    fn handle_event(&mut self, event: Event<Completion>) {
-        match event {
-            Event::Connect { connection, address, broker } => {
-                let connecting =
-                    self.connector.clone().connect(self.runtime.clone(), address, broker);
-                self.links.insert(
-                    connection,
-                    Link::new(connection, Box::pin(connecting), self.shared.waker.clone()),
+    /// Returns whether it needs another turn.
+    fn handle_event(&mut self, now: Instant, event: Event<Completion>) -> bool {
+        match (event, &mut self.checker) {
+            (Event::Answer { call, result }, _) => {
+                self.returning += usize::from(
+                    self.answers.remove(&call).is_some_and(|it| it.send(result).is_ok()),
                 );
             }
-            Event::Disconnect(connection) => drop(self.links.remove(&connection)),
-            Event::Check(check) => match &mut self.checker {
-                Some(checker) => checker.spawn(&self.runtime, &self.shared, check),
-                None => {
-                    tracing::warn!(target: "rmq", id = check.id(), "asked about a transaction, but has no checker");
-                    drop(OpenTransaction::new(&self.runtime, &self.shared, check.id()));
-                }
-            },
-            #[cfg(feature = "discovery")]
-            Event::Discover(url) => {
-                let timeout = self.shared.preparer.0.timeout;
-                self.discovery =
-                    Some(Box::pin(super::discovery::fetch(self.runtime.clone(), url, timeout)));
-                lock(&self.shared.waker).wake_by_ref();
+            (Event::Observe(observation), _) => self.shared.run_callbacks(|| observation.deliver()),
+            (Event::Check(check), Some(checker)) => {
+                self.host.spawn(checker.begin(now, &self.shared, check))
             }
-            Event::Closed(result) => self.finish(result),
-            // The rest were dealt with as they were taken.
-            _ => {}
+            (Event::Check(check), None) => {
+                log!(
+                    self.machine.leftovers().0,
+                    WARN,
+                    "asked about a transaction, but has no checker",
+                    id = check.id()
+                );
+                drop(OpenTransaction::new(&self.shared, check.id()));
+            }
+            (Event::Discover(url), _) => {
+                self.discovery = Some(self.host.fetch(url, self.shared.settings().timeout));
+                return true;
+            }
+            (Event::Closed(result), _) => self.finish(result),
+            (other, _) => {
+                unreachable!("{:?} is not passed this way", std::mem::discriminant(&other))
+            }
         }
+        false
     }
 
-    fn set_timer(&mut self, timeout: Option<Instant>, cx: &mut Context<'_>) {
-        if let Some(deadline) =
-            timeout.filter(|deadline| self.timer.as_ref().is_none_or(|(set, _)| deadline < set))
-        {
-            let runtime = self.runtime.clone();
-            self.timer =
-                Some((deadline, Box::pin(async move { runtime.sleep_until(deadline).await })));
-        }
-        if self.timer.take_if(|(_, sleep)| sleep.as_mut().poll(cx).is_ready()).is_some() {
-            cx.waker().wake_by_ref();
-        }
+    #[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
+    fn publish_metrics(&mut self, now: Instant) -> Option<Instant> {
+        #[cfg(feature = "metrics")]
+        return self.metrics.update(now, || self.shared.stats());
+        #[cfg(not(feature = "metrics"))]
+        None
     }
 
     /// Sockets go first, so that none is left when `close` returns.
     fn finish(&mut self, result: Result<(), Error>) {
         self.is_closed = true;
-        self.links.clear();
         self.discovery = None;
         #[cfg(feature = "metrics")]
         self.metrics.publish(self.shared.stats());
-        let mut state = self.shared.lock();
-        state.closed = Some(result);
-        let waiters = (
-            std::mem::take(&mut state.close_waiters),
-            std::mem::take(&mut state.calls),
-            std::mem::take(&mut state.tickets),
-            state.task.take(),
-        );
-        drop(state);
-        drop(waiters);
+        let mut late = VecDeque::new();
+        let waiters = {
+            let inbox = &mut self.shared.inbox.lock().value;
+            inbox.closed = Some(result);
+            inbox.take_commands(&mut late);
+            (std::mem::take(&mut inbox.close_waiters), std::mem::take(&mut inbox.waiters))
+        };
+        // Whoever waits for one of these is told `Closed` by its going.
+        drop((
+            late,
+            std::mem::take(&mut self.commands),
+            std::mem::take(&mut self.answers),
+            waiters,
+        ));
     }
 }
 
 /// The runtime has gone away under a live producer. Every message still gets its outcome.
-impl<R: Runtime> Drop for Task<R> {
+impl<H: Host> Drop for Task<H> {
     fn drop(&mut self) {
-        if !self.is_closed {
-            let now = self.runtime.now();
-            self.links.clear();
-            self.shared.lock().core.close(now, Some(now));
-            self.take_events(now, None);
-            self.chores.retain(|chore| {
-                !matches!(chore, Chore::Event(Event::Connect { .. } | Event::Check(_)))
-            });
-            self.do_chores(now);
+        if self.is_closed {
+            return;
         }
+        let now = self.host.threads().now();
+        self.machine.set_now(now);
+        self.links.disconnect_all(&mut self.machine);
+        (self.checker, self.idle_compressors) = (None, 0);
+        self.shared.command(Command::Close(Some(now)));
+        while self.take_commands(Waker::noop()).1 > 0 {}
+        self.machine.advance();
+        while self.machine.poll_io().is_some() {}
+        self.report(now, None);
+    }
+}
+
+/// Tells the task when dropped, so that a message goes on even if the runtime refuses the job.
+struct Compression {
+    shared: Arc<Shared>,
+    key: MessageKey,
+    result: Option<Compressed>,
+}
+
+impl Drop for Compression {
+    fn drop(&mut self) {
+        self.shared.command(Command::Compressed(self.key, self.result.take()));
     }
 }

@@ -2,30 +2,37 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
 
 use rmq_proto::{MessageId, TransactionState};
 
 use super::checker::Checker;
-use super::connect::Connector;
 use super::delivery::{or_lost, single};
-use super::producer::current;
-use super::shared::{Completion, Shared, State};
-use super::{Producer, Runtime};
-use crate::{Config, ConfigError, Error, HalfMessage, Message, Receipt, SendError, SendStyle};
+use super::inbox::{Command, Completion};
+use super::open_transaction::OpenTransaction;
+use super::producer::Producer;
+use super::runtime::{Local, LocalRuntime, Runtime};
+use super::start::{Plan, current};
+use super::submit::submit;
+use crate::config::{Config, ConfigError};
+use crate::error::{Error, SendError};
+use crate::inbound::HalfMessage;
+use crate::message::Message;
+use crate::prepare::wire_topic;
+use crate::receipt::Receipt;
+use crate::style::SendStyle;
 
 /// A producer of messages that consumers see only if a local step takes effect.
 ///
 /// It dereferences to a [`Producer`], for plain sends and for closing. Brokers ask any producer of
 /// the group about a transaction, so every process in the group needs the same checker.
-pub struct TransactionProducer<R: Runtime>(Producer<R>);
+pub struct TransactionProducer<R>(Producer<R>);
 
 /// A stored half message whose local step is under way.
 ///
 /// Dropping it, as an early return or a panic does, leaves the transaction to the checker.
 #[must_use = "a transaction that is dropped is neither committed nor rolled back"]
-pub struct Transaction<R: Runtime> {
-    open: OpenTransaction<R>,
+pub struct Transaction<R> {
+    open: OpenTransaction,
     /// Keeps the producer open until the transaction has ended.
     _producer: Producer<R>,
     receipt: Receipt,
@@ -74,11 +81,11 @@ impl<R: Runtime> TransactionProducer<R> {
         topics: impl IntoIterator<Item: AsRef<str>>,
         checker: impl Fn(HalfMessage) -> F + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let topics = listed(topics)?;
-        Self::watch(
-            Producer::connect_with(config, current()?, Some(Checker::new(checker))).await?,
-            &topics,
-        )
+        let (topics, runtime) = (listed(topics)?, current()?);
+        let plan = Plan::offloaded(&runtime, config, Some(Checker::new(checker))).await?;
+        let producer = Self::watch(Producer::spawn(plan, runtime)?, &topics)?;
+        producer.probe().await?;
+        Ok(producer)
     }
 
     /// [`connect`](Self::connect) without waiting for any server.
@@ -97,13 +104,33 @@ impl<R: Runtime> TransactionProducer<R> {
         topics: impl IntoIterator<Item: AsRef<str>>,
         checker: impl Fn(HalfMessage) -> F + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let (topics, connector) = (listed(topics)?, Connector::new(&config)?);
-        Self::watch(
-            Producer::start(config, runtime, connector, Some(Checker::new(checker)))?,
-            &topics,
-        )
+        let (topics, plan) = (listed(topics)?, Plan::new(config, Some(Checker::new(checker)))?);
+        Self::watch(Producer::spawn(plan, runtime)?, &topics)
     }
+}
 
+impl TransactionProducer<Local> {
+    /// [`connect_lazy`](Self::connect_lazy), with the task for you to spawn as for
+    /// [`Producer::with_local`].
+    pub fn with_local<L, T, C, F>(
+        config: Config,
+        runtime: L,
+        topics: T,
+        checker: C,
+    ) -> Result<(Self, impl Future<Output = ()> + use<L, T, C, F>), Error>
+    where
+        L: LocalRuntime,
+        T: IntoIterator<Item: AsRef<str>>,
+        C: Fn(HalfMessage) -> F + Send + Sync + 'static,
+        F: Future<Output = TransactionState> + Send + 'static,
+    {
+        let (topics, plan) = (listed(topics)?, Plan::new(config, Some(Checker::new(checker)))?);
+        let (shared, task) = plan.start_local(runtime)?;
+        Ok((Self::watch(Producer::new(shared, Local), &topics)?, task))
+    }
+}
+
+impl<R> TransactionProducer<R> {
     /// Stores the half message. Run the local step only if this returns `Ok`, and have the step
     /// record the transaction's [id](Transaction::id) for the checker.
     ///
@@ -115,18 +142,18 @@ impl<R: Runtime> TransactionProducer<R> {
     /// If the future is dropped, a half message that gets stored is left to the checker.
     pub async fn begin(&self, message: Message) -> Result<Transaction<R>, SendError> {
         let (producer, style) = (&self.0, SendStyle::Transaction);
-        let (sender, outcome) = oneshot::async_channel();
-        let id = producer
-            .accept(
-                producer.prepare(message, style),
-                style,
-                Completion::Channel(sender),
-                |_: &mut State, id| id,
-            )
-            .await?;
-        let open = OpenTransaction::new(producer.runtime(), producer.shared(), &id);
-        let receipt = single(or_lost(outcome.await))?;
-        Ok(Transaction { open, _producer: producer.clone(), receipt })
+        let (shared, (sender, outcome)) = (producer.shared(), oneshot::async_channel());
+        let id =
+            submit(shared, producer.prepare(message, style), style, Completion::Channel(sender))
+                .await?;
+        let open = OpenTransaction::new(shared, &id);
+        match single(or_lost(outcome.await)) {
+            Ok(receipt) => Ok(Transaction { open, _producer: producer.clone(), receipt }),
+            Err(error) => {
+                open.forget();
+                Err(error)
+            }
+        }
     }
 
     /// [`begin`](Self::begin), then `local_step` with the transaction's id, then
@@ -151,18 +178,18 @@ impl<R: Runtime> TransactionProducer<R> {
     }
 
     fn watch(producer: Producer<R>, topics: &[String]) -> Result<Self, Error> {
-        let now = producer.runtime().now();
-        producer.shared().update(|state| {
-            topics.iter().try_for_each(|topic| state.core.watch_topic(now, topic))
-        })?;
+        let shared = producer.shared();
+        for topic in topics {
+            shared.command(Command::Watch(wire_topic(shared.settings(), topic)?));
+        }
         Ok(Self(producer))
     }
 }
 
-impl<R: Runtime> Transaction<R> {
+impl<R> Transaction<R> {
     /// The id that the checker will be given: that of the message.
     pub fn id(&self) -> &str {
-        &self.open.id
+        self.open.id()
     }
 
     /// The half message's receipt.
@@ -170,15 +197,19 @@ impl<R: Runtime> Transaction<R> {
         &self.receipt
     }
 
-    /// Tells the broker to deliver the message. `Ok` means that the broker has stored it for
-    /// consumers. After an error the broker asks the checker, so do not undo the local step.
+    /// Tells the broker to deliver the message. After an error the broker asks the checker, so do
+    /// not undo the local step.
+    ///
+    /// `Ok` means that the master which stored the half message has stored the message for
+    /// consumers. It does not show that a disk or a replica has it yet. Through a proxy it means only
+    /// that the proxy has heard, and a check-back may be what delivers the message.
     ///
     /// # Cancel safety
     ///
     /// After the first poll the commit goes out even if the future is dropped. Before it, the
     /// transaction is left to the checker.
     pub async fn commit(self) -> Result<(), Error> {
-        self.open.end(TransactionState::Commit, "").await
+        self.open.end(TransactionState::Commit, String::new()).await
     }
 
     /// Tells the broker to drop the message. After an error the broker asks the checker.
@@ -187,7 +218,7 @@ impl<R: Runtime> Transaction<R> {
     ///
     /// As for [`commit`](Self::commit).
     pub async fn rollback(self) -> Result<(), Error> {
-        self.open.end(TransactionState::Rollback, "").await
+        self.open.end(TransactionState::Rollback, String::new()).await
     }
 
     /// Ends the transaction as a local step's result says. An error means `Unknown`, since the
@@ -204,40 +235,8 @@ impl<R: Runtime> Transaction<R> {
             Ok((state, _)) => (*state, String::new()),
             Err(error) => (TransactionState::Unknown, format!("the local step failed: {error}")),
         };
-        let end = self.open.end(state, &remark).await;
+        let end = self.open.end(state, remark).await;
         TransactionOutcome::new(self.receipt, step, end)
-    }
-}
-
-/// A transaction that the core counts as open. Dropping this ends it as `Unknown`.
-pub(super) struct OpenTransaction<R: Runtime> {
-    runtime: R,
-    shared: Arc<Shared>,
-    /// Empty once it has been ended.
-    id: String,
-}
-
-impl<R: Runtime> OpenTransaction<R> {
-    pub(super) fn new(runtime: &R, shared: &Arc<Shared>, id: &str) -> Self {
-        Self { runtime: runtime.clone(), shared: shared.clone(), id: id.to_owned() }
-    }
-
-    pub(super) async fn end(mut self, state: TransactionState, remark: &str) -> Result<(), Error> {
-        let (now, id) = (self.runtime.now(), std::mem::take(&mut self.id));
-        self.shared.call(|core| core.end_transaction(now, &id, state, remark)).done().await
-    }
-}
-
-impl<R: Runtime> Drop for OpenTransaction<R> {
-    fn drop(&mut self) {
-        if !self.id.is_empty() {
-            let (now, state) = (self.runtime.now(), TransactionState::Unknown);
-            drop(
-                self.shared.call(|core| {
-                    core.end_transaction(now, &self.id, state, "no verdict was given")
-                }),
-            );
-        }
     }
 }
 
@@ -252,7 +251,7 @@ fn listed(topics: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<String>, Co
     Ok(topics)
 }
 
-impl<R: Runtime> Deref for TransactionProducer<R> {
+impl<R> Deref for TransactionProducer<R> {
     type Target = Producer<R>;
 
     fn deref(&self) -> &Producer<R> {
@@ -260,19 +259,19 @@ impl<R: Runtime> Deref for TransactionProducer<R> {
     }
 }
 
-impl<R: Runtime> Clone for TransactionProducer<R> {
+impl<R> Clone for TransactionProducer<R> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<R: Runtime> fmt::Debug for TransactionProducer<R> {
+impl<R> fmt::Debug for TransactionProducer<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("TransactionProducer").field(&self.0).finish()
     }
 }
 
-impl<R: Runtime> fmt::Debug for Transaction<R> {
+impl<R> fmt::Debug for Transaction<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Transaction").field("receipt", &self.receipt).finish_non_exhaustive()
     }

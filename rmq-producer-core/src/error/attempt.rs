@@ -14,6 +14,15 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    pub(crate) fn at_name_server(address: Address, failure: Failure) -> Self {
+        Self { broker: None, address, queue_id: None, failure }
+    }
+
+    /// Whether both met the same answer, or none, at the same server.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.broker, &self.address, self.code()) == (&other.broker, &other.address, other.code())
+    }
+
     /// The broker's name, or `None` for a name server.
     pub fn broker(&self) -> Option<&str> {
         self.broker.as_deref()

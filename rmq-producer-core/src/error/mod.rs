@@ -12,10 +12,10 @@ pub(crate) use attempt::Rewritten;
 pub use attempt::{Attempt, Failure};
 pub(crate) use attempt::{Listed, cut_remark};
 pub use invalid::{InvalidMessage, MessageType};
-use rmq_proto::DecodeError;
-pub(crate) use send::Details;
-pub use send::{RequestError, SendError, Stored};
+use rmq_proto::{DecodeError, MessageId};
+pub use send::{Outcome, RequestError, SendError, Stored};
 
+use crate::user_code::Panic;
 use crate::{ConfigError, Queue};
 
 /// Why a call failed. For a send it is the [cause](SendError::cause) inside a [`SendError`].
@@ -120,6 +120,22 @@ pub enum Error {
     /// The transaction was ended before, or its half message is not known to be stored.
     #[error("the transaction is not open")]
     TransactionNotOpen,
+    /// The connection on which the half message was stored is gone, so another master, or a
+    /// restarted one, may hold something else in its place. No end was sent: the broker asks the
+    /// checker instead.
+    #[error(
+        "broker {broker:?} may have another master than the one that stored the half message; the check-back settles it"
+    )]
+    MasterChanged {
+        /// The broker's name.
+        broker: String,
+    },
+    /// The message's id is that of a transaction which is still open.
+    #[error("the transaction with id {id} is still open")]
+    TransactionOpen {
+        /// The id.
+        id: MessageId,
+    },
     /// Messages failed while the producer was closing. Each of them also got its own error.
     #[error("{count} messages failed while the producer was closing")]
     Undelivered {
@@ -129,6 +145,12 @@ pub enum Error {
     /// The runtime is missing, or could not start the producer's I/O.
     #[error("could not start the producer: {0}")]
     Runtime(#[source] Arc<io::Error>),
+}
+
+impl From<Panic> for Error {
+    fn from(Panic(message): Panic) -> Self {
+        Self::Panicked { message }
+    }
 }
 
 /// What a call was waiting for when its deadline passed.

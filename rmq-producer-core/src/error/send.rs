@@ -28,6 +28,9 @@ impl fmt::Display for Stored {
     }
 }
 
+/// How an accepted message or batch ended.
+pub type Outcome = Result<Receipts, SendError>;
+
 /// A send that failed: why, whether the message is stored all the same, and the message itself.
 #[derive(Debug, Clone)]
 pub struct SendError(pub(crate) Box<Details>);

@@ -1,246 +1,235 @@
-//! Calls other than sends, each of which ends in one [`Event::Answer`].
+//! Calls other than sends, each of which ends in one answer.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
-use rmq_proto::name::DEFAULT_TOPIC;
-use rmq_proto::request::Recall;
-use rmq_proto::{MessageId, RecallHandle, RequestCode};
+use bytes::Bytes;
+use rmq_proto::frame::Frame;
+use rmq_proto::properties::{self, CORRELATION_ID};
+use rmq_proto::request::PushReply;
+use rmq_proto::{MessageId, RecallHandle, ResponseCode};
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
-use smol_str::SmolStr;
 
-use super::intake::Sender;
-use super::requests::Purpose;
-use super::{Answer, Call, Core, Event, TopicId};
-use crate::{Error, Waiting};
-
-#[derive(Default)]
-pub(super) struct Calls {
-    open: SlotMap<Call, (Want, Option<Instant>)>,
-    flushes: Vec<Flush>,
-    /// The calls that await a reply, by correlation id.
-    pub(super) replies: FxHashMap<SmolStr, Call>,
-}
+use super::common::{Call, Context, Timer, TopicId};
+use super::event::Answer;
+use crate::error::{Error, Waiting};
+use crate::inbound::Packed;
+use crate::message::Message;
 
 /// What a call is waiting for.
-pub(super) enum Want {
+pub(crate) enum Want {
+    /// Any name server's answer. The topic is the one that is asked for.
     NameServer(TopicId),
-    Queues(TopicId),
-    /// The route that tells where the handle's broker is.
-    RecallRoute(TopicId, Box<RecallHandle>),
-    Flush,
-    /// A request is out, and its end answers the call.
-    Response,
+    Route(TopicId, ForRoute),
+    /// The heartbeats to this many of the topic's brokers, and the first failure among the others.
+    Heartbeats {
+        topic: TopicId,
+        open: usize,
+        failure: Option<Error>,
+    },
     Reply(MessageId),
+    /// Something that ends by itself, such as a request or a flush.
+    End,
 }
 
-struct Flush {
-    call: Call,
-    /// The sequence of the last message that it covers.
-    through: u64,
-    remaining: usize,
+/// What a route is wanted for.
+pub(crate) enum ForRoute {
+    Queues,
+    Readiness,
+    /// To learn where the handle's broker is.
+    Recall(Box<RecallHandle>),
+}
+
+#[derive(Default)]
+pub(crate) struct Calls {
+    open: SlotMap<Call, Want>,
+    /// May hold calls that have ended or moved on since.
+    by_topic: FxHashMap<TopicId, Vec<Call>>,
+    probes: Vec<Call>,
+    replies: FxHashMap<MessageId, Call>,
+    answers: VecDeque<(Call, Result<Answer, Error>)>,
+}
+
+impl Calls {
+    pub(crate) fn begin(
+        &mut self,
+        cx: &mut Context,
+        want: Want,
+        deadline: Option<Instant>,
+    ) -> Call {
+        let call = self.open.insert(Want::End);
+        deadline.inspect(|deadline| cx.timers.set(Timer::Call(call), *deadline));
+        self.set(call, want);
+        call
+    }
+
+    /// Has an open call wait for something else.
+    pub(crate) fn set(&mut self, call: Call, want: Want) {
+        match want {
+            Want::NameServer(_) => self.probes.push(call),
+            Want::Route(topic, _) => self.by_topic.entry(topic).or_default().push(call),
+            Want::Reply(id) => _ = self.replies.insert(id, call),
+            Want::Heartbeats { .. } | Want::End => {}
+        }
+        self.open[call] = want;
+    }
+
+    pub(crate) fn finished(&mut self, cx: &mut Context, result: Result<Answer, Error>) -> Call {
+        let call = self.open.insert(Want::End);
+        self.answer(cx, call, result);
+        call
+    }
+
+    pub(crate) fn answer(&mut self, cx: &mut Context, call: Call, result: Result<Answer, Error>) {
+        if self.cancel(cx, call) {
+            self.answers.push_back((call, result));
+        }
+    }
+
+    /// Returns whether the call was open.
+    pub(crate) fn cancel(&mut self, cx: &mut Context, call: Call) -> bool {
+        match self.open.remove(call) {
+            Some(Want::Reply(id)) if self.replies.get(&id) == Some(&call) => {
+                _ = self.replies.remove(&id)
+            }
+            Some(_) => {}
+            None => return false,
+        }
+        cx.timers.stop(Timer::Call(call));
+        true
+    }
+
+    pub(crate) fn poll(&mut self) -> Option<(Call, Result<Answer, Error>)> {
+        self.answers.pop_front()
+    }
+
+    pub(crate) fn has_answers(&self) -> bool {
+        !self.answers.is_empty()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    pub(crate) fn replies_awaited(&self) -> usize {
+        self.replies.len()
+    }
+
+    pub(crate) fn reply_call(&self, id: MessageId) -> Option<Call> {
+        self.replies.get(&id).copied()
+    }
+
+    /// The topics whose routes are waited for.
+    pub(crate) fn topics(&self) -> impl Iterator<Item = TopicId> {
+        self.open.values().filter_map(Want::topic)
+    }
+
+    /// The error of a call whose deadline has passed. `no_route` describes a lookup's.
+    pub(crate) fn time_out(
+        &mut self,
+        cx: &mut Context,
+        call: Call,
+        no_route: impl FnOnce(TopicId) -> Error,
+    ) {
+        let cause = match self.open.get(call) {
+            Some(Want::NameServer(topic) | Want::Route(topic, _)) => no_route(*topic),
+            Some(Want::Heartbeats { failure: Some(failure), .. }) => failure.clone(),
+            Some(Want::Reply(_)) => Error::TimedOut(Waiting::Reply),
+            _ => Error::TimedOut(Waiting::Response),
+        };
+        self.answer(cx, call, Err(cause));
+    }
+
+    pub(crate) fn name_server_reached(&mut self, cx: &mut Context, result: &Result<(), Error>) {
+        for call in std::mem::take(&mut self.probes) {
+            self.answer(cx, call, result.clone().map(|()| Answer::Done));
+        }
+    }
+
+    /// Whether any call waits for the topic's route.
+    pub(crate) fn awaits_route(&mut self, topic: TopicId) -> bool {
+        let Some(calls) = self.by_topic.get_mut(&topic) else { return false };
+        calls.retain(|call| self.open.contains_key(*call));
+        !calls.is_empty() || self.by_topic.remove(&topic).is_none()
+    }
+
+    /// Takes out the calls that waited for the topic's route. Each must be answered or set again.
+    pub(crate) fn take_route_calls(&mut self, topic: TopicId) -> Vec<(Call, ForRoute)> {
+        let calls = self.by_topic.remove(&topic).into_iter().flatten();
+        let take = |call| match std::mem::replace(self.open.get_mut(call)?, Want::End) {
+            Want::Route(_, purpose) => Some((call, purpose)),
+            _ => None,
+        };
+        calls.filter_map(take).collect()
+    }
+
+    /// One heartbeat of a readiness check has ended. Gives the check's topic.
+    pub(crate) fn heartbeat_ended(
+        &mut self,
+        cx: &mut Context,
+        call: Call,
+        error: Option<Error>,
+    ) -> Option<TopicId> {
+        let Want::Heartbeats { topic, open, failure } = self.open.get_mut(call)? else {
+            return None;
+        };
+        (*open, *failure) = (*open - 1, failure.take().or(error));
+        let topic = *topic;
+        if *open == 0 {
+            let result = failure.take().map_or(Ok(Answer::Done), Err);
+            self.answer(cx, call, result);
+        }
+        Some(topic)
+    }
+
+    /// Pairs a consumer's reply with its request, and gives the response for the broker.
+    pub(crate) fn handle_reply(&mut self, cx: &mut Context, frame: &Frame<'_>) -> ResponseCode {
+        let Ok(reply) = PushReply::decode(frame) else { return ResponseCode::SYSTEM_ERROR };
+        let id = properties::get(reply.properties, CORRELATION_ID).and_then(|id| id.parse().ok());
+        // A reply that nobody waits for any more is not the responder's fault.
+        if let Some(call) = id.and_then(|id| self.reply_call(id)) {
+            let topic = cx.settings.bare_name(frame.fields.get("topic").unwrap_or_default());
+            let body = Bytes::copy_from_slice(reply.body);
+            let message = Message::received(&topic, body, reply.flag, reply.properties);
+            let packed = Packed { message, sys_flag: reply.sys_flag };
+            self.answer(cx, call, Ok(Answer::Reply(Box::new(packed))));
+        }
+        ResponseCode::SUCCESS
+    }
+
+    pub(crate) fn close(&mut self, cx: &mut Context) {
+        for call in self.open.keys().collect::<Vec<_>>() {
+            self.answer(cx, call, Err(Error::Closed));
+        }
+    }
 }
 
 impl Want {
     fn topic(&self) -> Option<TopicId> {
         match self {
-            Self::NameServer(topic) | Self::Queues(topic) | Self::RecallRoute(topic, _) => {
+            Self::NameServer(topic) | Self::Route(topic, _) | Self::Heartbeats { topic, .. } => {
                 Some(*topic)
             }
-            Self::Flush | Self::Response | Self::Reply(_) => None,
+            Self::Reply(_) | Self::End => None,
         }
     }
 }
 
-impl Calls {
-    pub(super) fn is_empty(&self) -> bool {
-        self.open.is_empty()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    pub(super) fn is_flushing(&self) -> bool {
-        !self.flushes.is_empty()
-    }
-
-    pub(super) fn replies_awaited(&self) -> usize {
-        self.replies.len()
-    }
-
-    /// The topics whose routes are waited for.
-    pub(super) fn topics(&self) -> impl Iterator<Item = TopicId> {
-        self.open.values().filter_map(|(want, _)| want.topic())
-    }
-
-    pub(super) fn matching(&self, matches: impl Fn(&Want) -> bool) -> Vec<Call> {
-        self.open.iter().filter(|(_, (want, _))| matches(want)).map(|(call, _)| call).collect()
-    }
-
-    fn remove(&mut self, call: Call) -> bool {
-        match self.open.remove(call) {
-            Some((Want::Flush, _)) => self.flushes.retain(|flush| flush.call != call),
-            Some((Want::Reply(id), _)) => drop(self.replies.remove(id.as_str())),
-            Some(_) => {}
-            None => return false,
-        }
-        true
-    }
-}
-
-impl<T> Core<T> {
-    /// Checks that a name server answers. Ends in [`Answer::Done`].
-    pub fn probe(&mut self, now: Instant) -> Call {
-        self.clock.advance(now);
-        let topic = self.use_topic(&DEFAULT_TOPIC.into());
-        let call =
-            self.begin_call(Want::NameServer(topic), Some(self.clock.now + self.settings.timeout));
-        self.look_up_now(topic);
-        call
-    }
-
-    /// Finds the writable queues of `topic`. Ends in [`Answer::Queues`], which is never empty.
-    pub fn queues(&mut self, now: Instant, topic: &str) -> Call {
-        self.clock.advance(now);
-        let topic = match self.use_named_topic(topic) {
-            Ok(topic) => topic,
-            Err(error) => return self.finished_call(Err(error.into())),
-        };
-        if let Some(queues) = self.writable_queues(topic) {
-            return self.finished_call(Ok(Answer::Queues(queues)));
-        }
-        self.look_up_now(topic);
-        self.begin_call(Want::Queues(topic), Some(self.clock.now + self.settings.timeout))
-    }
-
-    /// Ends any lingering, and ends in [`Answer::Done`] once every message that has been accepted
-    /// so far has its outcome.
-    pub fn flush(&mut self, now: Instant) -> Call {
-        self.clock.advance(now);
-        let remaining = self.open_user_messages();
-        if remaining == 0 {
-            return self.finished_call(Ok(Answer::Done));
-        }
-        let call = self.begin_call(Want::Flush, None);
-        self.calls.flushes.push(Flush { call, through: self.accepted, remaining });
-        self.may_dispatch = true;
-        call
-    }
-
-    /// Withdraws a timer message that has not been delivered. Ends in [`Answer::Done`].
-    pub fn recall(&mut self, now: Instant, handle: &RecallHandle) -> Call {
-        self.clock.advance(now);
-        if !self.phase.is_running() {
-            return self.finished_call(Err(Error::Closed));
-        }
-        let topic = self.use_topic(&handle.topic().into());
-        let want = Want::RecallRoute(topic, Box::new(handle.clone()));
-        let call = self.begin_call(want, Some(self.clock.now + self.settings.timeout));
-        if !self.write_recall(call, handle) {
-            self.look_up_now(topic);
-        }
-        call
-    }
-
-    /// Says that nobody waits for `call` any more. What it has already asked of a server stands.
-    pub fn cancel_call(&mut self, call: Call) {
-        self.calls.remove(call);
-    }
-
-    pub(super) fn open_user_messages(&self) -> usize {
-        self.messages
-            .values()
-            .filter(|pending| matches!(pending.sender, Sender::User { .. }))
-            .count()
-    }
-
-    pub(super) fn begin_call(&mut self, want: Want, deadline: Option<Instant>) -> Call {
-        let call = self.calls.open.insert((want, deadline));
-        if self.phase.is_closed() {
-            self.answer(call, Err(Error::Closed));
-        } else if let Some(deadline) = deadline {
-            self.clock.wake_by(deadline);
-        }
-        call
-    }
-
-    pub(super) fn finished_call(&mut self, result: Result<Answer, Error>) -> Call {
-        let call = self.calls.open.insert((Want::Response, None));
-        self.answer(call, result);
-        call
-    }
-
-    pub(super) fn answer(&mut self, call: Call, result: Result<Answer, Error>) {
-        if self.calls.remove(call) {
-            self.events.push_back(Event::Answer { call, result });
-        }
-    }
-
-    pub(super) fn name_server_answered(&mut self, result: Result<(), Error>) {
-        for call in self.calls.matching(|want| matches!(want, Want::NameServer(_))) {
-            self.answer(call, result.clone().map(|()| Answer::Done));
-        }
-    }
-
-    /// Answers the calls that waited for the topic's route, with `cause` if it is of no use.
-    pub(super) fn route_concluded(&mut self, topic: TopicId, cause: Error) {
-        for call in self.calls.matching(|want| want.topic() == Some(topic)) {
-            if let (Want::RecallRoute(_, handle), _) = &self.calls.open[call] {
-                let handle = handle.clone();
-                if !self.write_recall(call, &handle) {
-                    self.answer(
-                        call,
-                        Err(Error::UnknownBroker { broker: handle.broker().to_owned() }),
-                    );
-                }
-            } else {
-                self.answer(
-                    call,
-                    self.writable_queues(topic).map(Answer::Queues).ok_or_else(|| cause.clone()),
-                );
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn note_settled(&mut self, sequence: u64) {
-        if !self.calls.is_flushing() {
-            return;
-        }
-        let mut done = Vec::new();
-        for flush in self.calls.flushes.iter_mut().filter(|flush| sequence <= flush.through) {
-            flush.remaining -= 1;
-            done.extend((flush.remaining == 0).then_some(flush.call));
-        }
-        done.into_iter().for_each(|call| self.answer(call, Ok(Answer::Done)));
-    }
-
-    pub(super) fn check_calls(&mut self) {
-        let open = self.calls.open.iter();
-        let overdue = open
-            .filter(|(_, (_, deadline))| deadline.is_some_and(|time| self.clock.due_or_wake(time)));
-        for call in overdue.map(|(call, _)| call).collect::<Vec<_>>() {
-            let want = &self.calls.open[call].0;
-            let cause = match (want.topic(), want) {
-                (Some(topic), _) => self.no_route_cause(topic),
-                (None, Want::Reply(_)) => Error::TimedOut(Waiting::Reply),
-                (None, _) => Error::TimedOut(Waiting::Response),
-            };
-            self.answer(call, Err(cause));
-        }
-    }
-
-    fn no_route_cause(&self, topic: TopicId) -> Error {
-        match &self.name_servers.discovery_failure {
-            Some(error) => Error::Discovery(error.clone()),
-            None => Error::NoNameServer { attempts: self.lookup_attempts(topic) },
-        }
-    }
-
-    /// Returns false if the handle's broker is not known.
-    fn write_recall(&mut self, call: Call, handle: &RecallHandle) -> bool {
-        let Some(&broker) = self.brokers_by_name.get(handle.broker()) else { return false };
-        self.calls.open[call].0 = Want::Response;
-        let (connection, settings) = (self.connection_to(broker), self.settings.clone());
-        let recall = Recall { group: &settings.wire_group, handle };
-        self.request(connection, RequestCode::RECALL, "", &recall, Purpose::Recall(call));
-        true
+    #[test]
+    fn a_readiness_check_hears_every_broker_and_gives_the_first_failure() {
+        let (mut calls, mut cx) = (Calls::default(), Context::for_test(|config| config));
+        let want = Want::Heartbeats { topic: TopicId::default(), open: 2, failure: None };
+        let deadline = Some(cx.now);
+        let call = calls.begin(&mut cx, want, deadline);
+        calls.heartbeat_ended(&mut cx, call, Some(Error::Full));
+        assert!(calls.poll().is_none());
+        calls.heartbeat_ended(&mut cx, call, None);
+        assert!(matches!(calls.poll(), Some((_, Err(Error::Full)))));
+        assert_eq!((calls.is_empty(), cx.timers.next()), (true, None));
     }
 }

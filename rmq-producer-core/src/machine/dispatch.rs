@@ -1,215 +1,250 @@
-//! Deciding which waiting messages leave now, and for which queue.
+//! Deciding which waiting messages leave now and for which queue, and writing them.
 
-use super::intake::Place;
-use super::lane::LaneKey;
-use super::send::Destination;
-use super::{BrokerId, Core, LaneId, MessageKey, TopicId};
+use std::time::Duration;
+
+use rmq_proto::name::REPLY_SUFFIX;
+
+use super::brokers::{Broker, Brokers};
+use super::common::{BrokerId, Context, LaneId, MessageKey, Timer, TopicId};
+use super::outbox::{Lane, LaneKey, Outbox, Sending, Target};
+use super::policy::{Availability, Pick, may_be_copied, resend_after};
+use super::purpose::{Purpose, SendRequest, SendState};
+use super::reach::Reach;
+use super::routes::Routes;
+use super::transport::Transport;
+use crate::error::Error;
 use crate::prepare::Class;
-use crate::{Error, Health, Queue};
+use crate::stats::{Health, Stats};
+use crate::style::SendStyle;
 
-/// Why a lane's first message does not leave.
-enum Held {
-    /// Something will change: a response, a connection, a route or the time.
-    ForNow,
-    ForGood(Error),
+/// One dispatch looks at lanes this often at most, so that input and timers have their turn.
+const MAX_STEPS: usize = 1024;
+/// A message with little time left must not make a broker look lost.
+const LEAST_WAIT: Duration = Duration::from_millis(50);
+/// A response is listened for at least this long, and a connection that has been replaced is
+/// waited for at most this long, however the timeout is set.
+const USUAL_WAIT: Duration = Duration::from_secs(3);
+/// How often a request message looks whether its reply could reach this producer yet.
+const REPLY_POLL: Duration = Duration::from_millis(4);
+
+/// How long a message waits for a merge slot at a broker whose queues are behind.
+const BALANCE_WAIT: Duration = Duration::from_millis(2);
+
+/// How long a lane's first message has waited.
+#[derive(Clone, Copy, PartialEq)]
+enum Age {
+    Fresh,
+    Usual,
+    /// For a quarter of its timeout.
+    Overdue,
 }
 
 /// Lower is better. The broker that has just failed a message comes after all that still answer.
 type Rank = (Health, bool);
 
-impl<T> Core<T> {
-    /// Serves the lanes in turn, one request each, until none can send.
-    pub(super) fn dispatch(&mut self) {
-        self.fail_paused_messages();
-        while std::mem::take(&mut self.may_dispatch) {
-            let mut held = std::mem::take(&mut self.held_lanes);
-            while let Some(lane) = self.active_lanes.pop_front() {
-                match self.lane_head(lane) {
-                    Some(head) if self.serve(lane, head) => self.active_lanes.push_back(lane),
-                    Some(_) => held.push_back(lane),
-                    None => self.lanes[lane].is_active = false,
-                }
-                self.fail_paused_messages();
+/// What dispatch borrows for one run. It keeps no state of its own.
+pub(crate) struct Dispatch<'a, T> {
+    pub(crate) cx: &'a mut Context,
+    pub(crate) outbox: &'a mut Outbox<T>,
+    pub(crate) routes: &'a mut Routes,
+    pub(crate) brokers: &'a mut Brokers,
+    pub(crate) transport: &'a mut Transport<Purpose>,
+    pub(crate) stats: &'a mut Stats,
+}
+
+/// Whether `broker` could be written one more request right now.
+pub(crate) fn can_take(broker: &Broker, transport: &Transport<Purpose>) -> bool {
+    broker.window().has_room()
+        && broker.usable_connection().is_some_and(|id| transport.is_writable(id))
+}
+
+impl<T> Dispatch<'_, T> {
+    /// Serves lanes in turn, one request each. Those that have waited for the `opened` brokers,
+    /// which may have room again, come first.
+    pub(crate) fn run(mut self, opened: &mut Vec<BrokerId>) {
+        for broker in opened.drain(..) {
+            for _ in 0..self.outbox.parked_count(broker) {
+                let is_open =
+                    self.brokers.get(broker).is_some_and(|it| can_take(it, self.transport));
+                let Some(lane) = is_open.then(|| self.outbox.unpark(broker)).flatten() else {
+                    break;
+                };
+                self.serve(lane);
             }
-            self.held_lanes = std::mem::replace(&mut self.active_lanes, held);
         }
-        self.deadlines.forget_settled(&self.messages);
+        for _ in 0..MAX_STEPS {
+            let Some(lane) = self.outbox.pop_ready_lane() else { break };
+            self.serve(lane);
+        }
     }
 
-    /// Returns whether the lane has moved.
-    fn serve(&mut self, lane: LaneId, head: MessageKey) -> bool {
-        match self.choose(lane, head) {
-            Ok(destination) => self.send(lane, destination),
-            Err(Held::ForGood(cause)) => self.fail(head, cause),
-            Err(Held::ForNow) => return false,
-        }
-        true
-    }
+    /// A lane that moves is ready again. One that does not is woken by what it waits for.
+    fn serve(&mut self, lane: LaneId) {
+        let Some((head, pending)) = self.outbox.due_head(self.cx, lane) else { return };
+        let (class, style) = (pending.prepared.class, pending.prepared.style);
+        let fresh_until = pending.accepted_at + BALANCE_WAIT;
+        let age = match self.cx.now {
+            now if now + pending.prepared.timeout * 3 / 4 > pending.deadline => Age::Overdue,
+            now if now < fresh_until => Age::Fresh,
+            _ => Age::Usual,
+        };
+        let may_be_copied = may_be_copied(&pending.prepared);
 
-    fn choose(&mut self, id: LaneId, head: MessageKey) -> Result<Destination, Held> {
-        let (lane, pending) = (&self.lanes[id], &self.messages[head]);
-        let (topic, class) = (lane.topic, pending.prepared.class);
-        let lingers = matches!(class, Class::Mergeable { .. })
-            && !self.settings.linger.is_zero()
-            && lane.bytes < self.settings.max_merge_bytes
-            && pending.sequence > lane.hurry_through
-            && self.phase.is_running()
-            && !self.calls.is_flushing();
-        let not_before =
-            pending.not_before().or(lingers.then(|| pending.accepted_at + self.settings.linger));
-        if (lane.is_ordered() && lane.has_in_flight())
-            || not_before.is_some_and(|time| !self.clock.due_or_wake(time))
+        let reach =
+            Reach { lane: self.outbox.lane(lane), routes: self.routes, brokers: self.brokers };
+        let (topic, fixed) = (reach.lane.topic(), reach.fixed_broker());
+        let route = self.routes[topic].route().cloned();
+        let brokers = match (reach.lane.key(), &route) {
+            (LaneKey::Any { .. }, Some(route)) => &route.writable[..],
+            _ => fixed.as_slice(),
+        };
+        if brokers.is_empty() {
+            return self.await_route(lane, head);
+        }
+        brokers.iter().for_each(|broker| self.brokers.need(*broker));
+        if !brokers.iter().any(|broker| is_able(&self.brokers[*broker], class)) {
+            let broker = self.brokers[brokers[0]].name().to_string();
+            let cause = match class {
+                Class::Request => Error::RequestsUnsupported { broker },
+                _ => Error::TimersUnsupported { broker },
+            };
+            return self.outbox.fail(self.cx, head, cause);
+        }
+        if class == Class::Request && !self.can_get_replies(topic) {
+            return self.cx.timers.set_by(Timer::Lane(lane), self.cx.now + REPLY_POLL);
+        }
+        let Some((target, pick)) = self.choose(lane, brokers, class, age) else {
+            if age == Age::Fresh && brokers.len() > 1 {
+                self.cx.timers.set_by(Timer::Lane(lane), fresh_until);
+            }
+            return brokers.iter().for_each(|broker| self.outbox.park(lane, *broker));
+        };
+        let needed = self.brokers[target.broker].time_needed(self.cx.now);
+        if let Some(sending) = self.outbox.gather(self.cx, (lane, target, pick), |it| needed.of(it))
         {
-            return Err(Held::ForNow);
+            self.write(sending, style, may_be_copied);
         }
-        if !self.has_destination(id) {
-            self.look_up_now(topic);
-            return Err(Held::ForNow);
-        }
-        if class == Class::Request && !self.prepare_for_replies(topic) {
-            return Err(Held::ForNow);
-        }
-        match self.lanes[id].key {
-            LaneKey::Any { avoid, .. } => self.choose_any(id, topic, class, avoid),
-            _ => self.choose_fixed(id, class),
+        self.outbox.wake(lane);
+    }
+
+    /// The lane has nowhere to go. Unless that looks like an outage, its messages fail once the
+    /// name servers have said so.
+    fn await_route(&mut self, id: LaneId, head: MessageKey) {
+        let lane = self.outbox.lane(id);
+        let (topic, queue) = (lane.topic(), lane.queue());
+        let is_final = self.outbox.is_looked_up(head) && !self.routes[topic].is_away(queue);
+        match self.routes[topic].refusal(queue).filter(|_| is_final) {
+            Some(cause) => self.outbox.fail(self.cx, head, cause),
+            None if *lane.key() == LaneKey::Unrouted => self.routes.confirm(self.cx, topic),
+            None if self.routes[topic].route().is_some() => {
+                self.routes.await_change(self.cx, topic)
+            }
+            None => self.routes.want(self.cx, topic),
         }
     }
 
-    /// Round-robin over the queues of the best brokers. A worse one is not used because the best
-    /// are merely full.
-    fn choose_any(
+    fn choose(
         &mut self,
-        lane: LaneId,
-        topic: TopicId,
+        id: LaneId,
+        candidates: &[BrokerId],
         class: Class,
-        avoid: Option<BrokerId>,
-    ) -> Result<Destination, Held> {
-        let route = self.topics[topic].route.clone().ok_or(Held::ForNow)?;
-        for broker in &route.writable {
-            self.connect_when_due(*broker);
-        }
-        let able = route.writable.iter().filter(|broker| self.is_able(**broker, class));
-        let Some(best) = able.map(|broker| self.rank(*broker, avoid)).min() else {
-            return Err(self.unable(route.writable[0], class));
-        };
-
-        let mut passed_over = None;
-        let cursor = self.topics[topic].cursor % route.hosts.len();
-        for index in (cursor..route.hosts.len()).chain(0..cursor) {
-            let broker = route.hosts[index];
-            if passed_over.replace(broker) == Some(broker) || self.rank(broker, avoid) != best {
-                continue;
-            }
-            if let Some(destination) = self.destination(lane, class, broker, route.queues[index].id)
-            {
-                self.topics[topic].cursor = index + 1;
-                return Ok(destination);
-            }
-        }
-        Err(Held::ForNow)
-    }
-
-    fn choose_fixed(&mut self, lane: LaneId, class: Class) -> Result<Destination, Held> {
-        let (broker, queue_id) = self.fixed_target(lane).ok_or(Held::ForNow)?;
-        self.connect_when_due(broker);
-        if !self.is_able(broker, class) {
-            return Err(self.unable(broker, class));
-        }
-        self.destination(lane, class, broker, queue_id).ok_or(Held::ForNow)
-    }
-
-    /// Where to write, if `broker` can take a request of this lane right now.
-    fn destination(
-        &self,
-        lane: LaneId,
-        class: Class,
-        broker: BrokerId,
-        queue_id: u32,
-    ) -> Option<Destination> {
-        let (lane, state) = (&self.lanes[lane], &self.brokers[broker]);
-        let connection = state.connection?;
-        let link = &self.connections[connection];
-        let is_ready = match class {
+        age: Age,
+    ) -> Option<(Target, Option<Pick>)> {
+        let (lane, brokers, transport) = (self.outbox.lane(id), &*self.brokers, &*self.transport);
+        let merge_limit = self.outbox.merge_limit(self.cx, lane.topic());
+        let availability = |lane: &Lane, id: BrokerId| {
+            let (broker, own) = (&brokers[id], lane.in_flight_at(id));
+            // What is never answered leaves the broker's window, and so must count here.
+            let has_room = own.weight < broker.window().limit() && can_take(broker, transport);
             // This wait is what makes messages merge.
-            Class::Mergeable { .. } => {
-                lane.in_flight_at(broker) < state.window.merge_slots()
-                    || lane.bytes >= state.merge_limit
+            let awaits_slot = matches!(class, Class::Mergeable { .. })
+                && own.requests >= broker.window().merge_slots()
+                && lane.backlog().1 < merge_limit;
+            match (has_room && broker.version() >= class.least_version(), awaits_slot) {
+                (true, false) => Availability::Ready,
+                (true, true) if age == Age::Fresh => Availability::Soon,
+                _ => Availability::Busy,
             }
-            Class::Alone => true,
-            Class::Timer | Class::Request => link.version >= class.least_version(),
         };
-        (is_ready && link.is_writable() && state.window.has_room()).then_some(Destination {
-            broker,
-            connection,
-            queue_id,
-        })
-    }
-
-    /// False for a broker that is known to lack what the message needs.
-    fn is_able(&self, broker: BrokerId, class: Class) -> bool {
-        self.broker_version(broker).is_none_or(|version| Some(version) >= class.least_version())
-    }
-
-    fn unable(&self, broker: BrokerId, class: Class) -> Held {
-        let broker = self.brokers[broker].name.to_string();
-        Held::ForGood(match class {
-            Class::Request => Error::RequestsUnsupported { broker },
-            _ => Error::TimersUnsupported { broker },
-        })
-    }
-
-    fn rank(&self, broker: BrokerId, avoid: Option<BrokerId>) -> Rank {
-        let health = match self.health(broker) {
-            Health::Slow | Health::Failing | Health::Unresponsive
-                if !self.settings.fault_tolerance =>
-            {
-                Health::Healthy
+        let (broker, queue_id, pick) = match *lane.key() {
+            LaneKey::Any { avoid, .. } => {
+                let rank = |id| rank(self.cx, &brokers[id], avoid == Some(id));
+                let able = candidates.iter().filter(|id| is_able(&brokers[**id], class));
+                let best = able.map(|id| rank(*id)).min()?;
+                // A worse broker is not used because the best are merely full, unless they stay so.
+                let worst =
+                    if age == Age::Overdue { best.max((Health::Failing, false)) } else { best };
+                let is_avoided = |id| rank(id) > worst || !is_able(&brokers[id], class);
+                let pick = self.outbox.pick(id, |lane, id| {
+                    if is_avoided(id) { Availability::Avoided } else { availability(lane, id) }
+                })?;
+                (pick.broker, pick.queue_id, Some(pick))
             }
-            health => health,
+            _ if availability(lane, candidates[0]) == Availability::Ready => {
+                (candidates[0], lane.queue()?.id, None)
+            }
+            _ => return None,
         };
-        if avoid == Some(broker) { (health.max(Health::Failing), true) } else { (health, false) }
+        let (state, connection) = (&brokers[broker], brokers[broker].connection()?);
+        let (version, store_version) = (state.version(), state.store_version());
+        Some((Target { broker, connection, queue_id, version, store_version }, pick))
     }
 
-    /// The broker and queue of a lane that has no choice.
-    fn fixed_target(&self, lane: LaneId) -> Option<(BrokerId, u32)> {
-        let lane = &self.lanes[lane];
-        let listed = |queue: &Queue| self.topics[lane.topic].route.as_ref()?.host_of(queue);
-        match &lane.key {
-            LaneKey::Chosen { queue, .. } => Some((listed(queue)?, queue.id)),
-            // A key keeps its queue until its messages have settled, even if the route drops it.
-            LaneKey::Ordered(queue) => Some((
-                listed(queue).or_else(|| self.brokers_by_name.get(&queue.broker).copied())?,
-                queue.id,
-            )),
-            LaneKey::Any { .. } | LaneKey::Unrouted => None,
+    fn write(&mut self, sending: Sending, style: SendStyle, may_be_copied: bool) {
+        let (cx, Target { broker, connection, .. }) = (&mut *self.cx, sending.target);
+        let frame = self.outbox.frame(cx, &sending, self.brokers[broker].name());
+        let id = self.transport.write(connection, frame.kind(), "", &frame);
+        self.stats.requests += 1;
+        self.stats.batch_sizes[sending.count.ilog2() as usize] += 1;
+
+        let is_oneway = style == SendStyle::Oneway;
+        let flight = self.brokers.sent(cx, broker, (!is_oneway).then(|| sending.weight()));
+        let expires = sending.last_deadline.max(cx.now + cx.settings.timeout.min(USUAL_WAIT));
+        let mut request = SendRequest { sending, flight, state: SendState::Awaited };
+        if is_oneway {
+            return self.transport.await_write(cx, id, Purpose::Send(request), expires);
         }
+        let mut late_at = expires;
+        if may_be_copied && request.sending.attempts_used + 1 < cx.settings.max_attempts {
+            // One message with little time, or with very much, does not speak for the rest.
+            let (shortest, longest) = request.sending.times;
+            let expected = self.brokers[broker].round_trips().expected(flight.load) * 2;
+            let wait = resend_after(cx.settings.timeout.clamp(shortest, longest));
+            let wait = cx.settings.attempt_timeout.unwrap_or(wait.max(expected).max(LEAST_WAIT));
+            request.state = SendState::ResendsAt(cx.now + wait);
+            late_at = cx.now + wait.min(expected.max(USUAL_WAIT));
+        }
+        self.transport.await_response(cx, id, Purpose::Send(request), late_at, expires);
     }
 
-    /// The brokers that the lane's messages may go to.
-    pub(super) fn candidates(&self, id: LaneId) -> impl Iterator<Item = BrokerId> {
-        let lane = &self.lanes[id];
-        let route = self.topics[lane.topic]
-            .route
-            .as_ref()
-            .filter(|_| matches!(lane.key, LaneKey::Any { .. }));
-        let any = route.into_iter().flat_map(|route| route.writable.iter().copied());
-        any.chain(self.fixed_target(id).map(|(broker, _)| broker))
-    }
-
-    pub(super) fn has_destination(&self, lane: LaneId) -> bool {
-        self.candidates(lane).next().is_some()
-    }
-
-    /// Takes out the messages at the front of the lane that are not pausing between attempts.
-    pub(super) fn take_due(&mut self, lane: LaneId) -> Vec<MessageKey> {
-        let mut due = Vec::new();
-        while let Some(key) = self.lane_head(lane) {
-            if self.messages[key].not_before().is_some_and(|time| time > self.clock.now) {
-                break;
+    /// A responder may send its reply to any master of the cluster, and that master must know this
+    /// client by then. Returns whether all that can be reached do.
+    fn can_get_replies(&mut self, topic: TopicId) -> bool {
+        let mut is_ready = true;
+        for cluster in self.routes[topic].clusters() {
+            let replies = self.routes.use_topic(self.cx, &(cluster + REPLY_SUFFIX).into());
+            self.routes.watch(self.cx, replies);
+            is_ready &= self.routes[replies].has_been_looked_up();
+            for id in self.routes[replies].route().iter().flat_map(|route| &route.masters) {
+                self.brokers.need(*id);
+                let broker = &self.brokers[*id];
+                is_ready &= broker.version().is_some() || broker.health() >= Health::Unresponsive;
             }
-            self.leave_lane(lane, Place::Moving);
-            due.push(key);
         }
-        due
+        is_ready
     }
+}
+
+/// False for a broker that is known to lack what the message needs.
+fn is_able(broker: &Broker, class: Class) -> bool {
+    broker.version().is_none_or(|version| Some(version) >= class.least_version())
+}
+
+fn rank(cx: &Context, broker: &Broker, has_failed_it: bool) -> Rank {
+    let health = match broker.health() {
+        Health::Unknown => Health::Healthy,
+        Health::Slow | Health::Failing if !cx.settings.fault_tolerance => Health::Healthy,
+        health => health,
+    };
+    if has_failed_it { (health.max(Health::Failing), true) } else { (health, false) }
 }

@@ -5,29 +5,25 @@ use std::sync::Arc;
 use rmq_proto::Address;
 use rmq_proto::frame::Output;
 
-use crate::{Check, Error, Observation, Packed, Prepared, Queue, Receipts, SendError};
-
-slotmap::new_key_type! {
-    /// Names one connection, from [`Event::Connect`] until it ends. Never used again after that.
-    pub struct ConnectionId;
-    /// Names one call that ends in an [`Event::Answer`].
-    pub struct Call;
-    /// A place in the line for room. See [`Core::wait_for_room`](super::Core::wait_for_room).
-    pub struct Ticket;
-}
-
-/// How an accepted message or batch ended.
-pub type Outcome = Result<Receipts, SendError>;
+use super::common::{Call, ConnectionId, Ticket};
+use crate::error::{Error, Outcome, SendError};
+use crate::inbound::{Check, Packed};
+use crate::intercept::Observation;
+use crate::prepare::Prepared;
+use crate::receipt::Queue;
 
 /// Something for the driver to do or to pass on. `T` is the token given with each message.
 ///
 /// Every driver meets `Connect`, `Transmit`, `Disconnect`, `Settled` and `Closed`. `Room` and
 /// `Answer` follow only from its own calls, and `Observe` and `Discover` only from settings.
-/// `Check` comes only if someone in the producer group sends transactions.
+/// `Check` comes only to a producer that sends or watches transactions. An event that a later
+/// release adds will follow only from a new call or setting, so a driver may ignore those that it
+/// does not know.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Event<T> {
-    /// Open a connection, then call [`handle_connected`](super::Core::handle_connected) or
-    /// [`handle_closed`](super::Core::handle_closed).
+    /// Open a connection, then call [`handle_connected`](crate::Core::handle_connected) or
+    /// [`handle_closed`](crate::Core::handle_closed).
     Connect {
         /// The new connection's name.
         connection: ConnectionId,
@@ -36,7 +32,7 @@ pub enum Event<T> {
         /// The broker's name, or `None` for a name server.
         broker: Option<String>,
     },
-    /// Write all of `output`, then call [`handle_written`](super::Core::handle_written). Until
+    /// Write all of `output`, then call [`handle_written`](crate::Core::handle_written). Until
     /// then the connection gets no more, and messages wait where they can still time out.
     Transmit {
         /// Where to write.
@@ -53,9 +49,10 @@ pub enum Event<T> {
         /// Its receipts, or why it failed.
         outcome: Outcome,
     },
-    /// The wait is over: submit with this ticket, or [cancel](super::Core::cancel_ticket) it.
+    /// The wait is over: submit with this ticket, or [cancel](crate::Core::cancel_ticket) it. Its
+    /// room is kept for 20 ms, and a caller who comes later may have to wait again.
     Room(Ticket),
-    /// The one result of a call that was not [cancelled](super::Core::cancel_call).
+    /// The one result of a call that was not [cancelled](crate::Core::cancel_call).
     Answer {
         /// The call.
         call: Call,
@@ -63,11 +60,11 @@ pub enum Event<T> {
         result: Result<Answer, Error>,
     },
     /// A broker asks about a transaction. Always answer, with
-    /// [`end_transaction`](super::Core::end_transaction): only so many checks run at once.
+    /// [`end_transaction`](crate::Core::end_transaction): only so many checks run at once.
     Check(Box<Check>),
     /// Interceptors are to hear of an outcome.
     Observe(Observation),
-    /// Fetch this URL, then call [`handle_discovery`](super::Core::handle_discovery).
+    /// Fetch this URL, then call [`handle_discovery`](crate::Core::handle_discovery).
     Discover(String),
     /// The producer has closed, and every connection and message has ended.
     Closed(Result<(), Error>),
@@ -75,6 +72,7 @@ pub enum Event<T> {
 
 /// What a call asked for. Each method that makes a [`Call`] names its variant.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Answer {
     /// The call has no value.
     Done,

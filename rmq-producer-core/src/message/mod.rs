@@ -14,7 +14,7 @@ use smol_str::SmolStr;
 
 pub(crate) use self::options::{Delay, Options, Order, Placement};
 use self::options::{Identity, NO_OPTIONS};
-use crate::intercept::UserCode;
+use crate::user_code::UserCode;
 use crate::{InvalidMessage, Queue, ReplyAddress};
 
 /// A message, with the options for sending it.

@@ -6,7 +6,7 @@ use rmq_proto::request::Reconsume;
 use rmq_proto::{MessageId, properties};
 use smol_str::SmolStr;
 
-use crate::intercept::UserCode;
+use crate::user_code::UserCode;
 use crate::{InvalidMessage, Message, Queue, ReplyAddress};
 
 pub(crate) type Selector = dyn Fn(&Message, &[Queue]) -> usize + Send + Sync;

@@ -1,6 +1,7 @@
 //! The work done once for each message, on the caller and outside every lock.
 
 mod prepared;
+mod spent;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -9,12 +10,15 @@ use rmq_proto::batch;
 use rmq_proto::compress::Compressor;
 use rmq_proto::{MessageId, QueueHash, name, properties as names};
 use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 pub use self::prepared::Prepared;
-pub(crate) use self::prepared::{Class, Part};
+pub(crate) use self::prepared::{Class, Compressed, Part, REQUEST_WEIGHT};
+pub(crate) use self::spent::Spent;
 use crate::config::{MAX_DURATION, Settings};
-use crate::intercept::{Report, UserCode, catch};
+use crate::intercept::Report;
 use crate::message::{Delay, Order, Placement, check_pair};
+use crate::user_code::{UserCode, catch};
 use crate::{
     Config, ConfigError, Error, InvalidMessage, Message, Observation, SendError, SendReport,
     SendStyle,
@@ -68,16 +72,18 @@ impl Preparer {
 
     /// The report of a send that was never accepted, if there are interceptors to hear of it.
     pub fn observe_refusal(&self, style: SendStyle, error: &SendError) -> Option<Observation> {
-        (!self.0.interceptors.is_empty()).then(|| Observation {
-            settings: self.0.clone(),
-            report: Box::new(Report::Send(SendReport {
-                style,
-                messages: error.messages().to_vec(),
-                attempts: Vec::new(),
-                queue: None,
-                elapsed: Duration::ZERO,
-                outcome: Err(error.clone()),
-            })),
+        (!self.0.interceptors.is_empty()).then(|| {
+            Observation::new(
+                &self.0.interceptors,
+                Report::Send(SendReport {
+                    style,
+                    messages: error.messages().to_vec(),
+                    attempts: Vec::new(),
+                    queue: None,
+                    elapsed: Duration::ZERO,
+                    outcome: Err(error.clone()),
+                }),
+            )
         })
     }
 
@@ -110,7 +116,8 @@ impl Preparer {
         prepared.timeout = options.timeout.unwrap_or(self.0.timeout);
         // The broker makes its reply topic itself, outside every namespace.
         let is_reply = options.reply_to.is_some();
-        prepared.topic = if is_reply { first.topic.clone() } else { self.0.wrap(&first.topic) };
+        prepared.topic =
+            if is_reply { first.topic.clone() } else { self.0.wire_name(&first.topic) };
         check_topic(&first.topic)?;
         if self.0.namespace.is_some() {
             check_topic(&prepared.topic)?;
@@ -224,7 +231,7 @@ impl Preparer {
                     && !is_retry(message)
                     && message.properties.len() + LATE_PROPERTIES <= batch::MAX_PROPERTIES_SIZE =>
             {
-                Class::Mergeable { compressed: false, wait_for_store: message.wait_for_store }
+                Class::Mergeable { codec: None, wait_for_store: message.wait_for_store }
             }
             _ => Class::Alone,
         }
@@ -241,7 +248,7 @@ impl Preparer {
         let first = &batch.first().message;
         for Part { message, .. } in &batch.parts[1..] {
             let shared = [
-                ("topic", self.0.wrap(&message.topic) == batch.topic),
+                ("topic", self.0.wire_name(&message.topic) == batch.topic),
                 ("message group", message.get_message_group() == first.get_message_group()),
                 (
                     "queue, ordering key or selector",
@@ -260,6 +267,13 @@ impl Preparer {
 
 pub(crate) fn is_retry(message: &Message) -> bool {
     message.topic.starts_with(name::RETRY_PREFIX)
+}
+
+/// `topic` as servers know it.
+pub(crate) fn wire_topic(settings: &Settings, topic: &str) -> Result<SmolStr, InvalidMessage> {
+    let name = settings.wire_name(&topic.into());
+    check_topic(topic).and(check_topic(&name))?;
+    Ok(name)
 }
 
 pub(crate) fn check_topic(topic: &str) -> Result<(), InvalidMessage> {

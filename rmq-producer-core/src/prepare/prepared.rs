@@ -5,14 +5,20 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rmq_proto::batch::Entry;
-use rmq_proto::compress::Compressor;
+use rmq_proto::compress::{Codec, Compressor};
 use rmq_proto::{MessageId, QueueHash, Version};
 use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
-use crate::intercept::{UserCode, catch};
+use super::spent::Spent;
 use crate::message::Placement;
+use crate::user_code::{UserCode, catch};
 use crate::{Error, InvalidMessage, Message, Queue, SendError, SendStyle, Stored};
+
+/// What a request costs a broker beside its bytes, counted as bytes.
+pub(crate) const REQUEST_WEIGHT: usize = 2 << 10;
+/// What a message weighs that has a whole round trip to itself.
+const ROUND_TRIP_WEIGHT: usize = 8 << 10;
 
 /// A message or a batch that is ready to be submitted.
 #[must_use]
@@ -39,9 +45,19 @@ pub(crate) struct Part {
 /// The other forms of a message. Few have any, and a small part is cheaper to move.
 #[derive(Default)]
 pub(super) struct Versions {
-    compressed: Option<Bytes>,
+    compressed: Option<Compressed>,
     /// The message before the interceptors and the selector.
     pub(super) original: Option<Message>,
+}
+
+/// A body, and the codec that made it.
+pub(crate) struct Compressed(Codec, Bytes);
+
+impl Compressed {
+    /// `None` if `body` does not compress.
+    pub(crate) fn of(body: &[u8], compressor: &mut Compressor) -> Option<Self> {
+        Some(Self(compressor.codec(), compressor.compress(body)?.into()))
+    }
 }
 
 /// What a message may share a request with, and what it needs of a broker.
@@ -49,7 +65,7 @@ pub(super) struct Versions {
 pub(crate) enum Class {
     /// It may join others that agree on what a request's header says for all of them.
     Mergeable {
-        compressed: bool,
+        codec: Option<Codec>,
         wait_for_store: bool,
     },
     Alone,
@@ -65,7 +81,7 @@ impl Class {
     pub(crate) fn plain(self) -> Self {
         match self {
             Self::Mergeable { wait_for_store, .. } => {
-                Self::Mergeable { compressed: false, wait_for_store }
+                Self::Mergeable { codec: None, wait_for_store }
             }
             other => other,
         }
@@ -118,23 +134,33 @@ impl Prepared {
         self.should_compress
     }
 
-    /// Compresses the body if it [should be](Self::should_compress), unless that makes it no
-    /// smaller. The caller's message is unchanged.
+    /// Compresses the body with `compressor`'s codec if it [should be](Self::should_compress),
+    /// unless that saves too little. The caller's message is unchanged.
     ///
-    /// [`Core::submit`](crate::Core::submit) does this too. Call it first, with a compressor from
-    /// the same [`Preparer`](crate::Preparer), to keep the work off the core's thread.
+    /// [`Core::submit`](crate::Core::submit) does this too. Call it first to keep the work off the
+    /// core's thread.
     pub fn compress(&mut self, compressor: &mut Compressor) {
         if self.should_compress {
-            self.set_compressed(compressor.compress(&self.first().message.body));
+            self.set_compressed(Compressed::of(&self.first().message.body, compressor));
         }
     }
 
-    pub(crate) fn set_compressed(&mut self, body: Option<Vec<u8>>) {
-        self.should_compress = false;
-        if let Class::Mergeable { compressed, .. } = &mut self.class {
-            *compressed = body.is_some();
+    /// [`compress`](Self::compress), unless its deadline is so near that it is unlikely to be sent.
+    pub(crate) fn compress_in_time(&mut self, now: Instant, compressor: &mut Compressor) {
+        match self.deadline() {
+            Some(deadline) if deadline <= now + self.timeout / 16 => self.set_compressed(None),
+            _ => self.compress(compressor),
         }
-        self.parts[0].versions.get_or_insert_default().compressed = body.map(Bytes::from);
+    }
+
+    pub(crate) fn set_compressed(&mut self, body: Option<Compressed>) {
+        self.should_compress = false;
+        if let Class::Mergeable { codec, .. } = &mut self.class {
+            *codec = body.as_ref().map(|Compressed(codec, _)| *codec);
+        }
+        if body.is_some() {
+            self.parts[0].versions.get_or_insert_default().compressed = body;
+        }
     }
 
     /// Whether [`select`](Self::select) must be called before this is submitted.
@@ -215,11 +241,45 @@ impl Prepared {
         self.parts.iter().map(size).sum()
     }
 
-    /// The bytes that it keeps alive.
+    /// The bytes that it keeps alive, with the most that a compressed copy may yet add.
     #[inline]
     pub(crate) fn held_size(&self) -> usize {
-        let first = self.first();
-        self.wire_size() + if first.compressed().is_some() { first.message.body.len() } else { 0 }
+        let len = self.first().message.body.len();
+        let other_body = match self.first().compressed() {
+            Some(_) => len,
+            None if self.should_compress => len - len / 8,
+            None => 0,
+        };
+        self.wire_size() + other_body
+    }
+
+    /// The work that it makes for a broker, counted as bytes.
+    #[inline]
+    pub(crate) fn weight(&self) -> usize {
+        self.wire_size()
+            + match (self.class, self.queue_hash.is_some()) {
+                (Class::Mergeable { .. }, false) => 0,
+                // It goes uncompressed if it merges with one that is.
+                (Class::Mergeable { .. }, true) => self.first().saving(),
+                (_, false) => REQUEST_WEIGHT,
+                (_, true) => ROUND_TRIP_WEIGHT,
+            }
+    }
+
+    /// Frees a message that has succeeded, but for what may run user code as it goes.
+    #[inline(always)]
+    pub(crate) fn spend(mut self, spent: &mut Spent) {
+        for part in &mut self.parts {
+            let body = std::mem::take(&mut part.message.body);
+            match part.versions.as_mut().and_then(|versions| versions.original.take()) {
+                Some(original) => spent.add_message(original),
+                None if matches!(part.message.options().placement, Placement::Selector(_)) => {
+                    spent.add_message(part.message.clone());
+                }
+                None => {}
+            }
+            spent.add(body);
+        }
     }
 }
 
@@ -240,7 +300,12 @@ impl Part {
 
     #[inline]
     pub(crate) fn compressed(&self) -> Option<&Bytes> {
-        self.versions.as_ref()?.compressed.as_ref()
+        self.versions.as_ref()?.compressed.as_ref().map(|Compressed(_, body)| body)
+    }
+
+    #[inline]
+    pub(crate) fn codec(&self) -> Option<Codec> {
+        self.versions.as_ref()?.compressed.as_ref().map(|Compressed(codec, _)| *codec)
     }
 
     #[inline]

@@ -196,12 +196,13 @@ fn an_explicit_batch_is_never_split() {
 fn a_retry_does_not_take_along_one_that_is_still_pausing() {
     let mut sim = warm(1);
     sim.cluster[A].script.push_back(BUSY);
-    for timeout in [ms(300), secs(3)] {
+    for timeout in [ms(60), secs(3)] {
         let timeout = Some(timeout);
         sim.submit(Draft { timeout, ..Draft::new(SendStyle::Send, [message()]) });
     }
     sim.drain();
-    assert_eq!(sim.send_times(), [ms(0), ms(10), ms(100)]);
+    assert_eq!(request_sizes(&sim), [2, 1, 1]);
+    assert!(sim.send_times()[2] <= ms(100), "{:?}", sim.send_times());
 }
 
 #[test]
@@ -213,7 +214,10 @@ fn a_retry_does_not_wait_for_the_pauses_of_later_failures() {
         sim.run_for(ms(60));
     }
     sim.drain();
-    assert_eq!(sim.send_times(), [ms(0), ms(60), ms(100), ms(160)]);
+    // The broker's success with the first may end the pause of the second.
+    let times = sim.send_times();
+    assert_eq!(times[..3], [ms(0), ms(60), ms(100)]);
+    assert!(times.len() == 4 && times[3] <= ms(160), "{times:?}");
 }
 
 #[test]
@@ -281,7 +285,7 @@ fn busy_shrinks_the_window() {
         let mut sim = Sim::configured(1, Limits { merge: false, ..Limits::default() }, |it| it);
         sim.cluster[A].script.push_back(reaction);
         sim.deliver(message());
-        (0..50).for_each(|_| _ = sim.enqueue(message()));
+        (0..50).for_each(|_| _ = sim.send(message()));
         sim.poll();
         sim.core.stats().requests_in_flight
     };

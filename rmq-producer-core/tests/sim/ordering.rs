@@ -3,7 +3,9 @@
 use rmq_producer_core::{Error, Message, Queue, SendStyle, Stored};
 use rmq_testkit::model::Listing;
 
-use crate::harness::{A, BUSY, Draft, Limits, NS, Reaction, Sent, Sim, TOPIC, message, ms, secs};
+use crate::harness::{
+    A, B, BUSY, Cluster, Draft, Limits, NS, Reaction, Sent, Sim, TOPIC, message, ms, secs,
+};
 
 /// With the queues of `a` and `b`, `"0"` hashes to the first of `a`, `"1"` to the next, and `"8"`
 /// to the first again.
@@ -127,22 +129,79 @@ fn paused_keys_are_bounded() {
 }
 
 #[test]
-fn a_key_keeps_its_queue_until_its_messages_have_settled() {
+fn a_key_leaves_a_queue_that_is_gone_once_its_request_has_ended() {
     let mut sim = Sim::new(2);
     sim.warm_up();
     sim.run_for(secs(29));
     sim.cluster.brokers[0].listing = Listing::ReadOnly;
-    sim.cluster[A].script.extend([Reaction::AnswerLate(ms(1200)), Reaction::AnswerLate(ms(200))]);
+    sim.cluster[A].script.push_back(Reaction::AnswerLate(ms(1200)));
     let first = sim.enqueue(keyed("0"));
     sim.run_for(ms(1100));
     assert_eq!(sim.core.cached_queues(TOPIC).unwrap().len(), 4);
     let second = sim.enqueue(keyed("0"));
-    sim.wait(first).unwrap();
-    let third = sim.enqueue(keyed("0"));
-    for sent in [second, third] {
-        assert_eq!(sim.wait(sent).unwrap()[0].queue().broker(), "a");
+    let brokers = [first, second].map(|it| sim.wait(it).unwrap()[0].queue().broker().to_owned());
+    assert_eq!(brokers, ["a", "b"]);
+    assert!(sim.sends()[1].at >= sim.ledger[first].settled_at);
+}
+
+#[test]
+fn a_key_whose_queue_is_removed_fails_nothing() {
+    let mut sim = Sim::new(1);
+    sim.warm_up();
+    sim.cluster.brokers[0].create_topic(TOPIC, 2);
+    (0..3).for_each(|_| _ = sim.enqueue(keyed("3")));
+    sim.drain();
+}
+
+#[test]
+fn a_busy_key_follows_a_longer_list_within_five_seconds() {
+    let mut sim = Sim::new(1);
+    sim.cluster[A].latency = ms(100);
+    sim.warm_up();
+    sim.run_for(secs(28));
+    sim.cluster.brokers[0].create_topic(TOPIC, 8);
+    let mut last = None;
+    // The route is fetched again at 30 s.
+    while sim.now() < secs(36) {
+        last = Some(sim.enqueue(keyed("4")));
+        sim.run_for(ms(50));
     }
-    assert_eq!(sim.deliver(keyed("0")).queue().broker(), "b");
+    assert_eq!(sim.wait(last.unwrap()).unwrap()[0].queue().id(), 4);
+    sim.drain();
+}
+
+#[test]
+fn a_fixed_list_keeps_its_keys_while_a_broker_is_away() {
+    for is_static in [false, true] {
+        let mut sim = Sim::new(2);
+        sim.fix_queues(TOPIC, is_static);
+        sim.warm_up();
+        sim.cluster.brokers[1].listing = Listing::Absent;
+        sim.cluster.take_down(B, secs(40));
+        sim.run_for(secs(31));
+        // The harness checks each one's queue.
+        let send_all = |sim: &mut Sim| {
+            let sends = ["0", "3", "4", "7"].map(|key| sim.send(keyed(key)));
+            sends.map(|sent| sim.wait(sent).err().map(|error| error.stored()))
+        };
+        assert_eq!(send_all(&mut sim), [None, None, Some(Stored::No), Some(Stored::No)]);
+        sim.run_for(secs(10));
+        sim.cluster.brokers[1].listing = Listing::Writable;
+        assert_eq!(send_all(&mut sim), [None; 4]);
+    }
+}
+
+#[test]
+fn a_key_stays_while_any_name_server_lists_its_broker() {
+    for restarted in [0, 1] {
+        let mut sim = Sim::seeded(0, Cluster::new(2, 2), Limits::default(), |config| config);
+        sim.warm_up();
+        sim.cluster.freeze_view(restarted, Some("b"));
+        for _ in 0..70 {
+            assert_eq!(*sim.deliver(keyed("6")).queue(), Queue::new("b", 2));
+            sim.run_for(secs(1));
+        }
+    }
 }
 
 #[test]

@@ -127,3 +127,11 @@ fn a_slow_broker_does_not_set_the_pace_for_a_fast_one() {
     let taken = pour(&mut sim, bodies(100, 10_000));
     assert!(taken < secs(2), "{taken:?}");
 }
+
+#[test]
+fn a_loop_over_many_topics_expires_nothing() {
+    let mut sim = uncompressed(1, true);
+    sim.cluster[A].bandwidth = Some(500_000);
+    let body = Bytes::from(vec![b'x'; 30_000]);
+    pour(&mut sim, (0..150).map(|number| Message::new(format!("t{}", number % 64), body.clone())));
+}

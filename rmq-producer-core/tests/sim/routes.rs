@@ -5,7 +5,7 @@ use rmq_proto::RequestCode;
 use rmq_testkit::model::Listing;
 
 use crate::harness::{
-    A, Cluster, Host, Limits, NS, Reach, Reaction, Sim, TOPIC, message, ms, secs,
+    A, Cluster, Host, Limits, Log, NS, Reach, Reaction, Sim, TOPIC, message, ms, secs,
 };
 
 fn lookup_hosts(sim: &Sim) -> Vec<Host> {
@@ -101,7 +101,45 @@ fn each_lack_of_a_route_has_its_own_error() {
     let mut sim = Sim::new(1);
     sim.cluster[NS].reach = Reach::Refusing;
     let error = sim.fail(message());
-    assert_eq!((error.stored(), sim.now()), (Stored::No, secs(3)));
+    assert_eq!(error.stored(), Stored::No);
+    assert!(sim.now() > ms(2800), "it gave up at {:?}", sim.now());
     assert!(error.to_string().contains(&sim.cluster[NS].address.to_string()), "{error}");
     assert!(sim.cluster.dials.len() < 10);
+}
+
+#[test]
+fn lookups_of_a_missing_topic_are_spaced() {
+    let mut sim = Sim::new(1);
+    sim.cluster.brokers[0].settings.auto_create_topics = false;
+    while sim.now() < secs(1) {
+        assert!(matches!(sim.fail(Message::new("new", "x")).cause(), Error::TopicNotFound { .. }));
+        sim.run_for(ms(1));
+    }
+    let lookups = sim.requests(RequestCode::GET_ROUTE).into_iter();
+    let times: Vec<_> = lookups.filter(|it| it.field("topic") == "new").map(|it| it.at).collect();
+    // The first waits for its connection.
+    assert!(times.windows(2).all(|pair| pair[1] - pair[0] >= ms(99)), "{} lookups", times.len());
+}
+
+#[test]
+fn a_created_topic_whose_broker_returns_empty_on_another_port_is_found() {
+    let mut sim = Sim::new(1);
+    sim.deliver(Message::new("new", "x"));
+    sim.run_for(secs(31));
+    sim.cluster.restart(0, Log::Empty);
+    sim.cluster.brokers[0].delete_topic("new");
+    sim.cluster.move_broker(0);
+    sim.deliver(Message::new("new", "x"));
+}
+
+#[test]
+fn a_proxys_acl_refusal_is_named_at_once() {
+    let remarks = ["check signature failed.", "User:app has no permission to access Topic:orders"];
+    for (host, remark) in [NS, A].into_iter().flat_map(|host| remarks.map(|it| (host, it))) {
+        let mut sim = Sim::new(1);
+        sim.cluster[host].habit = Reaction::Refuse(1, remark);
+        let error = sim.fail(message());
+        assert!(matches!(error.cause(), Error::Authentication(_)), "{error}");
+        assert!(error.stored() == Stored::No && sim.now() < ms(10), "{error}");
+    }
 }

@@ -12,16 +12,13 @@ use rmq_proto::name::TRACE_TOPIC;
 use rmq_testkit::model::HalfState;
 
 use crate::harness::{
-    A, B, BUSY, Draft, EPOCH, Limits, LocalStep, Reaction, Sent, Sim, TOPIC, message, ms, secs,
+    A, B, BUSY, Cluster, Draft, EPOCH, Limits, LocalStep, Log, Reaction, Sent, Sim, TOPIC, message,
+    ms, secs,
 };
-
-fn begin_with(sim: &mut Sim, message: Message, local_step: LocalStep) -> Sent {
-    sim.submit(Draft { local_step, ..Draft::new(SendStyle::Transaction, [message]) })
-}
 
 /// Stores a half message, whose local step then takes `time`.
 fn begin(sim: &mut Sim, state: TransactionState, time: Duration) -> Sent {
-    let sent = begin_with(sim, message(), LocalStep::Ends(state, time));
+    let sent = sim.begin_transaction(message(), LocalStep::Ends(state, time));
     sim.wait(sent).unwrap();
     sent
 }
@@ -80,7 +77,7 @@ fn a_check_tells_the_halfs_age_and_its_answer_names_the_transaction() {
 fn a_half_whose_offset_id_is_unreadable_is_not_reported_as_stored() {
     let mut sim = Sim::new(1);
     sim.cluster[A].script.push_back(Reaction::ServeWithField("msgId", "0"));
-    let sent = begin_with(&mut sim, message(), LocalStep::Ends(Commit, ms(0)));
+    let sent = sim.begin_transaction(message(), LocalStep::Ends(Commit, ms(0)));
     assert_eq!(sim.wait(sent).unwrap_err().stored(), Stored::Maybe);
 }
 
@@ -137,7 +134,7 @@ fn a_check_that_crosses_a_commit_delivers_no_second_copy() {
 /// How often the checker is asked, after `others` more commits.
 fn checks_after(others: usize, sim: &mut Sim) -> usize {
     for _ in 0..others {
-        begin_with(sim, message(), LocalStep::Ends(Commit, ms(0)));
+        sim.begin_transaction(message(), LocalStep::Ends(Commit, ms(0)));
     }
     sim.drain();
     check_back(sim);
@@ -222,7 +219,7 @@ fn a_half_that_is_not_durable_is_rolled_back() {
     for host in [A, B] {
         sim.cluster[host].script.push_back(Reaction::ServeWithCode(10));
     }
-    let sent = begin_with(&mut sim, message(), LocalStep::Ends(Commit, ms(0)));
+    let sent = sim.begin_transaction(message(), LocalStep::Ends(Commit, ms(0)));
     assert_eq!(sim.wait(sent).unwrap_err().stored(), Stored::Yes);
     assert_eq!((sim.sends().len(), ends(&sim)), (1, vec![(Rollback, false)]));
 }
@@ -241,7 +238,7 @@ fn a_half_is_tried_again_only_while_it_is_stored_nowhere() {
         for host in [A, B] {
             sim.cluster[host].script.extend([reaction; 3]);
         }
-        let sent = begin_with(&mut sim, message(), LocalStep::Ends(Commit, ms(0)));
+        let sent = sim.begin_transaction(message(), LocalStep::Ends(Commit, ms(0)));
         assert!(sim.wait(sent).is_err());
         assert_eq!(sim.sends().len(), attempts, "{reaction:?}");
     }
@@ -260,7 +257,7 @@ fn a_half_waits_for_a_slow_broker_although_there_is_another() {
 fn a_half_whose_response_is_lost_is_rolled_back_by_the_checker() {
     let mut sim = Sim::new(1);
     sim.cluster[A].script.push_back(Reaction::ServeAndHangUp);
-    begin_with(&mut sim, message(), LocalStep::Ends(Commit, ms(0)));
+    sim.begin_transaction(message(), LocalStep::Ends(Commit, ms(0)));
     sim.run_for(ms(100));
     check_back(&mut sim);
     assert_eq!(ends(&sim), [(Rollback, true)]);
@@ -271,7 +268,7 @@ fn a_check_outlives_the_failure_of_a_cancelled_half() {
     let mut sim = Sim::new(1);
     sim.user.check_time = secs(1);
     sim.cluster[A].script.push_back(Reaction::ServeSilently);
-    begin_with(&mut sim, message(), LocalStep::Cancelled(ms(100)));
+    sim.begin_transaction(message(), LocalStep::Cancelled(ms(100)));
     sim.run_for(ms(2500));
     check_back(&mut sim);
     sim.run_for(ms(800));
@@ -289,7 +286,7 @@ fn a_half_is_compressed_only_for_brokers_that_keep_it_intact() {
         sim.warm_up();
         let large = Message::new(TOPIC, vec![b'x'; 8000]);
         sim.deliver(large.clone());
-        begin_with(&mut sim, large, LocalStep::Ends(Commit, ms(0)));
+        sim.begin_transaction(large, LocalStep::Ends(Commit, ms(0)));
         sim.drain();
         let sizes: Vec<_> = sim.sends().iter().map(|send| send.body_len < 8000).collect();
         assert_eq!(sizes, [true, is_compressed]);
@@ -299,7 +296,7 @@ fn a_half_is_compressed_only_for_brokers_that_keep_it_intact() {
 #[test]
 fn waiting_checks_are_bounded_in_number_and_in_bytes() {
     let mut sim = Sim::new(1);
-    begin_with(&mut sim, Message::new(TOPIC, "x"), LocalStep::Ends(Unknown, ms(0)));
+    sim.begin_transaction(Message::new(TOPIC, "x"), LocalStep::Ends(Unknown, ms(0)));
     sim.drain();
     check_back(&mut sim);
     let properties = sim.cluster.brokers[0].halves()[1].message.encoded_properties.len();
@@ -309,7 +306,7 @@ fn waiting_checks_are_bounded_in_number_and_in_bytes() {
         let mut sim = Sim::configured(1, Limits::default(), |config| config.compress(false));
         let half = Message::new(TOPIC, vec![0; size]);
         for _ in 0..count {
-            begin_with(&mut sim, half.clone(), LocalStep::Ends(Unknown, ms(0)));
+            sim.begin_transaction(half.clone(), LocalStep::Ends(Unknown, ms(0)));
         }
         sim.drain();
         for checks in [taken, count] {
@@ -350,4 +347,87 @@ fn a_request_that_nobody_answers_times_out() {
     sim.drain();
     let answers: Vec<_> = sim.user.answers.values().collect();
     assert!(matches!(answers[..], [Err(Error::TimedOut(Waiting::Reply))]) && sim.now() == secs(3));
+}
+
+/// The errors that calls have ended with.
+fn errors(sim: &Sim) -> Vec<&Error> {
+    sim.user.answers.values().filter_map(|answer| answer.as_ref().err()).collect()
+}
+
+#[test]
+fn an_end_is_not_sent_to_a_master_that_has_reused_its_offsets() {
+    let changes: [fn(&mut Cluster); 4] = [
+        |cluster| cluster.restart(0, Log::Empty),
+        |cluster| cluster.restart(0, Log::Replicated),
+        |cluster| _ = cluster.elect(0, Log::Empty),
+        |cluster| _ = cluster.elect(0, Log::Replicated),
+    ];
+    for change in changes {
+        let mut sim = Sim::new(1);
+        sim.cluster.stop_replication(0);
+        let lost = begin(&mut sim, Commit, secs(5));
+        change(&mut sim.cluster);
+        sim.cluster.cut(A);
+        sim.run_for(ms(100));
+        let rolled_back = begin(&mut sim, Rollback, ms(0));
+        sim.come_to_rest();
+        assert_eq!([lost, rolled_back].map(|sent| sim.ledger[sent].commits), [0, 0]);
+        assert_eq!(ends(&sim), [(Rollback, false)]);
+        let errors = errors(&sim);
+        assert!(matches!(errors[..], [Error::MasterChanged { .. }]));
+    }
+}
+
+#[test]
+fn a_commit_that_a_demoted_master_refuses_is_settled_by_the_new_one() {
+    let mut sim = Sim::new(1);
+    let sent = begin(&mut sim, Commit, ms(100));
+    sim.cluster.elect(0, Log::Replicated);
+    sim.run_for(secs(2));
+    let errors = errors(&sim);
+    assert!(matches!(errors[..], [it] if !matches!(it, Error::NotDurable(_))), "{errors:?}");
+    // The refusal has shown that the route is out of date.
+    sim.cluster.check_back(1);
+    sim.run_for(ms(10));
+    assert_eq!(sim.ledger[sent].commits, 1);
+}
+
+#[test]
+fn a_commit_that_a_proxy_drops_is_made_again_at_the_check_back() {
+    let mut sim = Sim::new(1);
+    sim.cluster.put_behind_proxy(0);
+    let sent = begin(&mut sim, Commit, ms(0));
+    sim.run_for(ms(10));
+    assert_eq!(sim.ledger[sent].commits, 0);
+    check_back(&mut sim);
+    assert_eq!((ends(&sim), sim.ledger[sent].commits), (vec![(Commit, false), (Commit, true)], 1));
+}
+
+#[test]
+fn an_idle_producer_gets_its_predecessors_check_backs_through_a_proxy() {
+    let mut sim = Sim::new(1);
+    sim.cluster.put_behind_proxy(0);
+    let sent = begin(&mut sim, Commit, ms(0));
+    sim.come_to_rest();
+    sim.replace_producer();
+    sim.core.watch_topic(sim.instant(), TOPIC).unwrap();
+    sim.run_for(secs(1));
+    // The proxy forgets the group again when its only connection ends.
+    sim.cluster.cut(A);
+    sim.run_for(secs(1));
+    assert_eq!((sim.ledger[sent].commits, sim.cluster.brokers[0].halves().len()), (0, 1));
+    check_back(&mut sim);
+    assert_eq!(sim.ledger[sent].commits, 1);
+}
+
+#[test]
+fn a_producer_joins_its_group_only_once_it_can_answer_a_check() {
+    let mut sim = Sim::new(1);
+    let is_member =
+        |sim: &Sim| sim.cluster.brokers[0].registrations().iter().any(|it| it.group == "group");
+    sim.warm_up();
+    assert!(!is_member(&sim));
+    begin(&mut sim, Unknown, ms(0));
+    sim.run_for(ms(10));
+    assert!(is_member(&sim));
 }

@@ -51,6 +51,11 @@ impl Output {
         self.len() == 0
     }
 
+    /// The large bodies that it refers to, and has yet to drain.
+    pub fn shared_bodies(&self) -> impl Iterator<Item = &Bytes> {
+        self.shared.iter().map(|(_, body)| body)
+    }
+
     /// A copy of the bytes that are left to drain.
     pub fn to_vec(&self) -> Vec<u8> {
         self.chunks().collect::<Vec<_>>().concat()

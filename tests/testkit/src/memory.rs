@@ -141,7 +141,7 @@ fn dial(
     state: &Arc<Monitor<State>>,
     runtime: &Handle,
     address: &Address,
-) -> io::Result<Box<dyn driver::Socket>> {
+) -> io::Result<Box<dyn driver::Socket + Send>> {
     let (sender, outgoing) = mpsc::unbounded_channel();
     let timers = runtime.clone();
     let write = move |delay: Duration, item| {

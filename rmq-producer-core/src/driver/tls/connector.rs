@@ -11,7 +11,8 @@ use super::material::Material;
 use super::stream::TlsStream;
 use super::{Pem, Tls, invalid};
 use crate::ConfigError;
-use crate::driver::{Runtime, Socket, offload};
+use crate::driver::runtime::{Network, run_blocking};
+use crate::socket::Socket;
 
 #[derive(Clone)]
 pub(in crate::driver) struct Connector {
@@ -59,14 +60,14 @@ impl Connector {
 
     pub(in crate::driver) async fn handshake<S: Socket>(
         &self,
-        runtime: &impl Runtime,
+        runtime: &impl Network,
         socket: S,
         address: &Address,
     ) -> io::Result<TlsStream<S>> {
         let config = match self.source.clone() {
             Source::Fixed(config) => config,
             Source::Files(files) => {
-                offload(runtime, move || files.current()).await.ok_or(io::ErrorKind::Interrupted)?
+                run_blocking(runtime.threads(), move || files.current()).await.ok_or(io::ErrorKind::Interrupted)?
             }
         };
         let name =

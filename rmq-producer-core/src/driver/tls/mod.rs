@@ -11,6 +11,7 @@ use std::sync::Arc;
 use rustls::ClientConfig;
 
 pub(super) use self::connector::Connector;
+pub(super) use self::stream::TlsStream;
 use crate::ConfigError;
 
 /// How to speak TLS to name servers and brokers. Certificates are always verified, and there is

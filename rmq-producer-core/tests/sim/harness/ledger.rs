@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use rmq_producer_core::{
-    Message, MessageId, Outcome, Receipt, SendError, SendStyle, Stats, Stored,
+    Message, MessageId, Outcome, Queue, Receipt, SendError, SendStyle, Stats, Stored,
 };
+use rmq_proto::route::index_for_key;
 use rmq_proto::{OffsetId, properties};
 use rmq_testkit::model;
 
-use super::Limits;
-use super::cluster::{Request, Shelf};
+use super::cluster::{Fact, Request, Shelf};
+use super::{Delay, Limits};
 
 /// The property that holds a message's label: its submission's number, above its position in a
 /// batch. Trace messages have none.
@@ -47,8 +48,10 @@ pub(crate) struct Submission {
     /// How often a commit has delivered it.
     pub(crate) commits: usize,
     pub(super) messages: Vec<Message>,
-    pub(super) is_delayed: bool,
+    pub(super) delay: Option<Delay>,
     transmissions: usize,
+    /// The transmissions that a broker turned away unseen.
+    rejections: usize,
     copies: Vec<StoredCopy>,
 }
 
@@ -83,6 +86,10 @@ struct Key {
 
 pub(crate) struct Ledger {
     pub(crate) submissions: Vec<Submission>,
+    /// By topic, the queues that its keys are hashed over whichever brokers are up.
+    pub(crate) fixed_queues: BTreeMap<String, Vec<Queue>>,
+    /// Whether brokers tell true queue offsets, which a static topic's may not.
+    pub(crate) has_queue_offsets: bool,
     limits: Limits,
     /// Accepted and not settled, by deadline.
     open: BTreeSet<(Duration, Sent)>,
@@ -97,7 +104,17 @@ pub(crate) struct Ledger {
 }
 
 impl Submission {
-    fn key(&self) -> Option<(String, String)> {
+    /// Whether a second copy would do harm, so that it is never sent again once it may be stored.
+    pub(crate) fn must_be_unique(&self) -> bool {
+        self.style == SendStyle::Transaction || self.delay == Some(Delay::Timer)
+    }
+
+    pub(crate) fn has_duplicates(&self) -> bool {
+        self.copies.len() > self.messages.len()
+    }
+
+    /// Its ordering key and topic.
+    pub(crate) fn key(&self) -> Option<(String, String)> {
         let first = &self.messages[0];
         Some((first.get_ordering_key()?.to_owned(), first.topic().to_owned()))
     }
@@ -111,10 +128,11 @@ impl Submission {
     }
 
     /// The copy that `receipt` names, as part `part`.
-    fn check_receipt(&self, part: usize, receipt: &Receipt) {
+    fn check_receipt(&self, part: usize, receipt: &Receipt, has_queue_offset: bool) {
         let is_it = |copy: &StoredCopy| {
-            (copy.part, &*copy.broker, copy.queue_id, copy.queue_offset)
-                == (part, receipt.queue().broker(), receipt.queue().id(), receipt.queue_offset())
+            (copy.part, &*copy.broker, copy.queue_id)
+                == (part, receipt.queue().broker(), receipt.queue().id())
+                && (!has_queue_offset || copy.queue_offset == receipt.queue_offset())
                 && receipt.offset_id().parse() == Ok(copy.offset_id)
                 && receipt.id().as_str() == copy.id
         };
@@ -127,6 +145,8 @@ impl Ledger {
     pub(super) fn new(limits: Limits) -> Self {
         Self {
             submissions: Vec::new(),
+            fixed_queues: BTreeMap::new(),
+            has_queue_offsets: true,
             limits,
             open: BTreeSet::new(),
             open_messages: 0,
@@ -161,8 +181,9 @@ impl Ledger {
             settled_at: Duration::ZERO,
             commits: 0,
             messages,
-            is_delayed: false,
+            delay: None,
             transmissions: 0,
+            rejections: 0,
             copies: Vec::new(),
         });
         let (count, bytes) = (self[sent].messages.len(), self[sent].body_len());
@@ -203,14 +224,15 @@ impl Ledger {
             assert!(submission.outcome.is_none(), "{sent:?} is sent after its outcome");
 
             let may_merge = matches!(submission.style, SendStyle::Send | SendStyle::Enqueue)
-                && !submission.is_delayed
+                && submission.delay.is_none()
                 && self.limits.merge;
             let most = match submission.style {
                 SendStyle::Oneway => 1,
                 // A merged request that is refused uses no attempt.
                 _ => usize::from(self.limits.max_attempts) + usize::from(may_merge),
             };
-            assert!(submission.transmissions <= most, "{sent:?} is sent too often");
+            let attempts = submission.transmissions - submission.rejections;
+            assert!(attempts <= most, "{sent:?} is sent too often");
             if members.len() == 1 {
                 assert_eq!(request.labels.len(), submission.messages.len(), "{sent:?} is split");
             } else {
@@ -225,11 +247,37 @@ impl Ledger {
         }
     }
 
-    pub(super) fn stored(&mut self, shelf: Shelf, copy: &model::Message) {
+    pub(super) fn record(&mut self, fact: Fact) {
+        match fact {
+            Fact::Stored(shelf, copy) => self.stored(shelf, &copy),
+            Fact::Rejected(labels) => {
+                for (sent, _) in labels.into_iter().map(Sent::of).filter(|(_, part)| *part == 0) {
+                    self[sent].rejections += 1;
+                }
+            }
+            // The producer may now borrow another topic's queues.
+            Fact::Denied(topic) => drop(self.fixed_queues.remove(&topic)),
+        }
+    }
+
+    /// Whether the limits, less the eighth that is kept for other destinations, have room for it.
+    pub(super) fn has_room_for(&self, sent: Sent, stats: &Stats) -> bool {
+        let (count, bytes) = (self[sent].messages.len(), self[sent].body_len());
+        stats.held_messages + count <= self.limits.max_held_messages / 8 * 7
+            && stats.held_bytes + 2 * bytes + count * OVERHEAD <= self.limits.max_held_bytes / 8 * 7
+    }
+
+    fn stored(&mut self, shelf: Shelf, copy: &model::Message) {
         let Some(label) = label(&copy.encoded_properties) else { return };
         let (sent, part) = Sent::of(label);
         let id = copy.id().to_owned();
         assert_eq!(*self.labels_by_id.entry(id.clone()).or_insert(label), label, "an id is shared");
+        if let Some((key, topic)) = self[sent].key()
+            && let Some(queues) = self.fixed_queues.get(&topic)
+        {
+            let home = &queues[index_for_key(&key, queues.len()).unwrap()];
+            assert_eq!(Queue::new(&copy.broker, copy.queue_id), *home, "the key {key} has moved");
+        }
         self.stored += 1;
         let (rank, submission) = (self.stored, &mut self[sent]);
         let message = &submission.messages[part];
@@ -248,13 +296,13 @@ impl Ledger {
 
         match (submission.style, shelf) {
             (SendStyle::Transaction, Shelf::Committed) => return submission.commits += 1,
-            (SendStyle::Transaction, Shelf::Half) => {
-                assert!(submission.copies.is_empty(), "two attempts store the half {sent:?}");
-            }
+            (SendStyle::Transaction, Shelf::Half) => {}
             (SendStyle::Transaction, _) => panic!("the half {sent:?} is visible"),
-            _ if submission.is_delayed => assert_eq!(shelf, Shelf::Scheduled, "{sent:?}"),
+            _ if submission.delay.is_some() => assert_eq!(shelf, Shelf::Scheduled, "{sent:?}"),
             _ => assert_eq!(shelf, Shelf::Queue, "{sent:?}"),
         }
+        let is_second = submission.must_be_unique() && !submission.copies.is_empty();
+        assert!(!is_second, "two attempts store the half or timer {sent:?}");
         let model::Message { queue_id, queue_offset, offset_id, .. } = *copy;
         let broker = copy.broker.clone();
         let copy = StoredCopy { part, id, broker, queue_id, queue_offset, offset_id, rank };
@@ -283,7 +331,7 @@ impl Ledger {
         assert!(outcome.is_err() || submission.transmissions > 0, "{sent:?} was never sent");
         assert_eq!(receipts.len(), if is_stored { submission.messages.len() } else { 0 });
         for (part, receipt) in receipts.iter().enumerate() {
-            submission.check_receipt(part, receipt);
+            submission.check_receipt(part, receipt, self.has_queue_offsets);
         }
 
         if let Some(key) = submission.key().map(|key| self.keys.entry(key).or_default()) {

@@ -10,13 +10,13 @@ mod user;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use cluster::Input;
-pub(crate) use cluster::{Cluster, Host};
+pub(crate) use cluster::{Cluster, Host, Log};
+use cluster::{Fact, Input, Shelf};
 pub(crate) use ledger::{Ledger, Sent};
 use rmq_producer_core::{Config, Core, Error, Event, Message};
 use rmq_proto::RequestCode;
-pub(crate) use server::{BUSY, Reach, Reaction};
-pub(crate) use user::{Draft, LocalStep, User};
+pub(crate) use server::{BUSY, Reach, Reaction, Stuck};
+pub(crate) use user::{Delay, Draft, LocalStep, User};
 
 pub(crate) const TOPIC: &str = "orders";
 pub(crate) const A: Host = Host::Broker(0);
@@ -158,7 +158,7 @@ impl Sim {
                 return false;
             };
             self.cluster.now = next.max(self.now());
-            let has_input = self.hand_over_input() | self.do_chores();
+            let has_input = self.hand_over_input() | self.act();
             if has_input || self.timer.is_some_and(|timer| timer <= self.now()) {
                 self.poll();
             }
@@ -179,6 +179,17 @@ impl Sim {
         self.core.close(self.instant(), grace.map(|grace| self.instant() + grace));
         assert!(self.run_until(grace.unwrap_or(secs(60)), |sim| sim.closed.is_some()), "no end");
         self.closed.clone().unwrap().1
+    }
+
+    /// Closes the producer, and starts another of its group with default settings.
+    pub(crate) fn replace_producer(&mut self) {
+        self.close(None).unwrap();
+        // The new one names its connections as the old one did, so their input must be over.
+        self.run_for(secs(1));
+        let config = Config::new("group", self.cluster.name_server_list());
+        let wall = UNIX_EPOCH + EPOCH + self.now();
+        self.core = Core::new(config, u128::MAX, self.instant(), wall).unwrap();
+        (self.user.preparer, self.closed) = (self.core.preparer(), None);
     }
 
     /// Takes every event that the core has.
@@ -221,8 +232,11 @@ impl Sim {
                 break;
             }
         }
-        for (shelf, copy) in self.cluster.newly_stored.drain(..) {
-            self.ledger.stored(shelf, &copy);
+        for fact in self.cluster.facts.drain(..) {
+            if let Fact::Stored(Shelf::Committed, copy) = &fact {
+                self.user.check_delivery(copy.id());
+            }
+            self.ledger.record(fact);
         }
         has_input
     }
@@ -238,7 +252,8 @@ impl Sim {
                 self.cluster.connect(connection, &address);
             }
             Event::Transmit { connection, output } => {
-                (connection, bytes::Buf::chunk(&output)).hash(&mut self.digest);
+                let start = bytes::Buf::chunk(&output);
+                (connection, output.len(), &start[..start.len().min(1024)]).hash(&mut self.digest);
                 for request in self.cluster.transmit(connection, output) {
                     self.ledger.transmitted(request);
                     if request.is(RequestCode::END_TRANSACTION) {
@@ -266,7 +281,7 @@ impl Sim {
                 self.closed = Some((now, result));
             }
             Event::Observe(observation) => observation.deliver(),
-            Event::Discover(_) => panic!("nothing asked for {event:?}"),
+            event => panic!("nothing asked for {event:?}"),
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use rmq_producer_core::{Health, Message};
+use rmq_producer_core::{Health, Message, Queue};
 use rmq_proto::RequestCode;
+use rmq_testkit::model::FixedQueues;
 
 use super::cluster::Request;
 use super::{Host, Sim, TOPIC, ms, secs};
@@ -15,6 +16,30 @@ impl Sim {
         self.deliver(Message::new(TOPIC, "first"));
         self.run_for(ms(10));
         self.mark();
+    }
+
+    /// Gives `topic` four queues on each broker, in a list that stays when a broker is away.
+    pub(crate) fn fix_queues(&mut self, topic: &str, is_static: bool) {
+        let names: Vec<_> = self.cluster.brokers.iter().map(|it| it.name().to_owned()).collect();
+        let hosts: Vec<_> = names.iter().flat_map(|name| vec![name.clone(); 4]).collect();
+        // A static topic's ids are logical, and count on from one broker to the next.
+        let ids = if is_static { hosts.len() as u32 } else { 4 };
+        let queues = hosts.iter().zip(0..).map(|(host, index)| Queue::new(host, index % ids));
+        self.ledger.fixed_queues.insert(topic.into(), queues.collect());
+        self.cluster.brokers.iter_mut().for_each(|broker| broker.create_topic(topic, ids));
+        let list = if is_static {
+            FixedQueues::Static(hosts)
+        } else {
+            FixedQueues::Ordered(names.join(":4;") + ":4")
+        };
+        for name_server in &mut self.cluster.name_servers {
+            name_server.fixed_queues.insert(topic.into(), list.clone());
+        }
+    }
+
+    /// How many submissions are stored more than once.
+    pub(crate) fn duplicates(&self) -> usize {
+        self.ledger.submissions.iter().filter(|it| it.has_duplicates()).count()
     }
 
     /// From now on, only later frames are looked at, and their times count from here.

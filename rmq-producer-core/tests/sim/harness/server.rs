@@ -25,6 +25,8 @@ pub(crate) enum Reaction {
     ServeWithBareCode(i32),
     /// Carries it out, then answers with this value in this field.
     ServeWithField(&'static str, &'static str),
+    /// Stores at most this many of its messages, then fails as DLedger does.
+    ServeInPart(usize),
     /// Carries it out this much later, even if its connection is gone by then.
     ServeLate(Duration),
     /// Carries it out at once, and answers this much later.
@@ -39,19 +41,30 @@ pub(crate) enum Reaction {
     HangUpAndServeLate(Duration),
 }
 
-pub(crate) const BUSY: Reaction =
-    Reaction::Refuse(2, "[TIMEOUT_CLEAN_QUEUE]broker busy, start flow control for a while");
+pub(super) const SHED: &str = "[TIMEOUT_CLEAN_QUEUE]broker busy, start flow control for a while";
+pub(crate) const BUSY: Reaction = Reaction::Refuse(2, SHED);
+
+/// Sends that a broker neither stores nor answers.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Stuck {
+    Topic(&'static str),
+    /// This queue of every topic.
+    Queue(u32),
+}
 
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,
     pub(crate) reach: Reach,
+    /// Connections are refused before this time, whatever `reach` says.
+    pub(crate) down_until: Duration,
+    pub(crate) stuck: Option<Stuck>,
     /// For the next requests other than heartbeats.
     pub(crate) script: VecDeque<Reaction>,
     /// For every request that the script does not cover.
     pub(crate) habit: Reaction,
     /// One way.
     pub(crate) latency: Duration,
-    /// Towards the server, in bytes a second.
+    /// Of each connection towards the server, in bytes a second.
     pub(crate) bandwidth: Option<u32>,
     /// Sends are served one at a time, and each takes this long.
     pub(crate) service_time: Duration,
@@ -69,6 +82,8 @@ impl Server {
         Self {
             address: SocketAddr::from(([127, 0, 0, 1], port)),
             reach: Reach::Open,
+            down_until: Duration::ZERO,
+            stuck: None,
             script: VecDeque::new(),
             habit: Reaction::Serve,
             latency: Duration::from_micros(250),

@@ -1,7 +1,7 @@
 //! The application: it submits, waits for room, runs local steps and answers checks.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use rmq_producer_core::{
     Answer, Call, Check, Compressor, Error, HalfMessage, Message, Outcome, Prepared, Preparer,
@@ -12,14 +12,19 @@ use super::agenda::Agenda;
 use super::cluster::Request;
 use super::{Sent, Sim, ms, secs};
 
+/// Room that was granted is kept for at least this long.
+const GRANT_TIME: Duration = ms(10);
+/// How long after its deadline a caller may still wait for room.
+const LATENESS: Duration = ms(100);
+
 /// Everything about one submission.
 #[derive(Debug, Clone)]
 pub(crate) struct Draft {
     pub(crate) style: SendStyle,
     pub(crate) messages: Vec<Message>,
     pub(crate) timeout: Option<Duration>,
-    /// Whether the messages ask for a delay.
-    pub(crate) is_delayed: bool,
+    /// The delay that the messages ask for.
+    pub(crate) delay: Option<Delay>,
     /// Whether the caller waits when there is no room.
     pub(crate) waits: bool,
     pub(crate) local_step: LocalStep,
@@ -31,11 +36,17 @@ impl Draft {
             style,
             messages: messages.into_iter().collect(),
             timeout: None,
-            is_delayed: false,
+            delay: None,
             waits: true,
             local_step: LocalStep::Ends(TransactionState::Commit, Duration::ZERO),
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Delay {
+    Level,
+    Timer,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -56,14 +67,14 @@ struct Transaction {
     end: Option<String>,
 }
 
-enum Chore {
+enum Action {
     ComeBack(Ticket),
     Cancel(String),
     EndStep(String, TransactionState),
     EndCheck(String, TransactionState),
 }
 
-enum Wish {
+enum Expected {
     Flush(Vec<Sent>),
     Reply(Sent),
     Other,
@@ -73,7 +84,8 @@ struct Waiter {
     sent: Sent,
     prepared: Prepared,
     draft: Draft,
-    is_called: bool,
+    /// When it was told that there is room.
+    called_at: Option<Duration>,
 }
 
 pub(crate) struct User {
@@ -84,15 +96,17 @@ pub(crate) struct User {
     /// What the checker has been asked about.
     pub(crate) checks: Vec<HalfMessage>,
     pub(crate) answers: BTreeMap<Call, Result<(), Error>>,
-    preparer: Preparer,
+    pub(super) preparer: Preparer,
     compressor: Option<Compressor>,
     waiters: BTreeMap<Ticket, Waiter>,
     called_waiters: usize,
+    /// Of the waiters that have one, and have not been called.
+    deadlines: BTreeSet<(Instant, Ticket)>,
     /// With the time by which each must be answered.
-    calls: BTreeMap<Call, (Wish, Duration)>,
+    calls: BTreeMap<Call, (Expected, Duration)>,
     transactions: BTreeMap<String, Transaction>,
     running_checks: usize,
-    chores: Agenda<Chore>,
+    actions: Agenda<Action>,
 }
 
 impl User {
@@ -106,10 +120,11 @@ impl User {
             compressor: None,
             waiters: BTreeMap::new(),
             called_waiters: 0,
+            deadlines: BTreeSet::new(),
             calls: BTreeMap::new(),
             transactions: BTreeMap::new(),
             running_checks: 0,
-            chores: Agenda::new(),
+            actions: Agenda::new(),
         }
     }
 
@@ -125,7 +140,7 @@ impl User {
     }
 
     pub(super) fn next_time(&self) -> Option<Duration> {
-        self.chores.next_time()
+        self.actions.next_time()
     }
 
     pub(super) fn holds_room(&self) -> bool {
@@ -142,13 +157,19 @@ impl User {
         }
     }
 
+    pub(super) fn check_delivery(&mut self, id: &str) {
+        let verdict = self.transaction(id).verdict;
+        assert_eq!(verdict, Some(TransactionState::Commit), "{id} is delivered");
+    }
+
     fn transaction(&mut self, id: &str) -> &mut Transaction {
         self.transactions.get_mut(id).expect("no such transaction was begun")
     }
 
     fn take_waiter(&mut self, ticket: Ticket) -> Option<Waiter> {
         let waiter = self.waiters.remove(&ticket)?;
-        self.called_waiters -= usize::from(waiter.is_called);
+        self.called_waiters -= usize::from(waiter.called_at.is_some());
+        waiter.prepared.deadline().map(|deadline| self.deadlines.remove(&(deadline, ticket)));
         Some(waiter)
     }
 }
@@ -163,13 +184,27 @@ impl Sim {
         self.submit(Draft::new(SendStyle::Enqueue, [message]))
     }
 
+    pub(crate) fn try_enqueue(&mut self, message: Message) -> Sent {
+        self.submit(Draft { waits: false, ..Draft::new(SendStyle::Enqueue, [message]) })
+    }
+
+    /// Enqueues a message that is due in a minute.
+    pub(crate) fn schedule(&mut self, message: Message) -> Sent {
+        let draft = Draft::new(SendStyle::Enqueue, [message.delay(secs(60))]);
+        self.submit(Draft { delay: Some(Delay::Timer), ..draft })
+    }
+
+    pub(crate) fn begin_transaction(&mut self, message: Message, local_step: LocalStep) -> Sent {
+        self.submit(Draft { local_step, ..Draft::new(SendStyle::Transaction, [message]) })
+    }
+
     pub(crate) fn submit(&mut self, mut draft: Draft) -> Sent {
         let mut messages = std::mem::take(&mut draft.messages);
         if let Some(timeout) = draft.timeout {
             messages = messages.into_iter().map(|message| message.timeout(timeout)).collect();
         }
         let sent = self.ledger.submitted(draft.style, messages);
-        self.ledger[sent].is_delayed = draft.is_delayed;
+        self.ledger[sent].delay = draft.delay;
         let (now, mut messages) = (self.instant(), self.ledger[sent].messages.clone());
         let User { preparer, compressor, .. } = &mut self.user;
         let prepared = match draft.style {
@@ -180,7 +215,7 @@ impl Sim {
         if prepared.should_compress() {
             prepared.compress(compressor.get_or_insert_with(|| preparer.compressor()));
         }
-        self.offer(Waiter { sent, prepared, draft, is_called: false }, None);
+        self.offer(Waiter { sent, prepared, draft, called_at: None }, None);
         sent
     }
 
@@ -206,13 +241,15 @@ impl Sim {
 
     pub(crate) fn flush(&mut self) -> Call {
         let call = self.core.flush(self.instant());
-        self.user.calls.insert(call, (Wish::Flush(self.ledger.open().collect()), Duration::MAX));
+        self.user
+            .calls
+            .insert(call, (Expected::Flush(self.ledger.open().collect()), Duration::MAX));
         call
     }
 
     /// Expects an answer to `call` within one timeout.
     pub(crate) fn expect(&mut self, call: Call) {
-        self.user.calls.insert(call, (Wish::Other, self.now() + self.limits.timeout));
+        self.user.calls.insert(call, (Expected::Other, self.now() + self.limits.timeout));
     }
 
     pub(crate) fn resume(&mut self, key: &str) -> bool {
@@ -242,12 +279,16 @@ impl Sim {
     }
 
     pub(super) fn check_calls(&self) {
-        for (wish, deadline) in self.user.calls.values() {
+        for (expected, deadline) in self.user.calls.values() {
             assert!(self.closed.is_none() && self.now() < *deadline, "a call is overdue");
-            if let Wish::Flush(covered) = wish {
+            if let Expected::Flush(covered) = expected {
                 let is_open = |sent: &Sent| self.ledger[*sent].outcome.is_none();
                 assert!(covered.iter().any(is_open), "a flush waits for nothing");
             }
+        }
+        if let Some((deadline, _)) = self.user.deadlines.first() {
+            let is_woken = self.core.next_timeout().is_some_and(|it| it <= *deadline + LATENESS);
+            assert!(is_woken, "a caller waits for room past its deadline");
         }
         let is_served = self.user.called_waiters == self.user.waiters.len();
         assert!(is_served || self.closed.is_none(), "a caller waits for a closed producer");
@@ -255,15 +296,15 @@ impl Sim {
         assert!(is_served || !is_empty, "a caller waits for room in an empty producer");
     }
 
-    pub(super) fn do_chores(&mut self) -> bool {
-        let Some(chore) = self.user.chores.pop_due(self.now()) else { return false };
-        match chore {
-            Chore::ComeBack(ticket) => {
+    pub(super) fn act(&mut self) -> bool {
+        let Some(action) = self.user.actions.pop_due(self.now()) else { return false };
+        match action {
+            Action::ComeBack(ticket) => {
                 if let Some(waiter) = self.user.take_waiter(ticket) {
                     self.offer(waiter, Some(ticket));
                 }
             }
-            Chore::Cancel(id) => {
+            Action::Cancel(id) => {
                 // An outcome that the core already has comes first.
                 self.poll();
                 let transaction = self.user.transaction(&id);
@@ -272,14 +313,14 @@ impl Sim {
                     self.end(&id, TransactionState::Unknown);
                 }
             }
-            Chore::EndStep(id, state) => {
+            Action::EndStep(id, state) => {
                 self.user.transaction(&id).verdict = Some(match state {
                     TransactionState::Rollback => state,
                     _ => TransactionState::Commit,
                 });
                 self.end(&id, state);
             }
-            Chore::EndCheck(id, state) => {
+            Action::EndCheck(id, state) => {
                 self.user.transaction(&id).is_being_checked = false;
                 self.user.running_checks -= 1;
                 self.end(&id, state);
@@ -299,33 +340,35 @@ impl Sim {
         match transaction.step {
             _ if !is_stored => transaction.verdict = Some(TransactionState::Rollback),
             LocalStep::Ends(state, time) => {
-                self.user.chores.plan(now + time, Chore::EndStep(id, state));
+                self.user.actions.plan(now + time, Action::EndStep(id, state));
             }
             LocalStep::Cancelled(_) => {}
         }
     }
 
     pub(super) fn on_room(&mut self, ticket: Ticket) {
+        let now = self.now();
         // It may have been cancelled while the event waited.
         let Some(waiter) = self.user.waiters.get_mut(&ticket) else { return };
-        assert!(!std::mem::replace(&mut waiter.is_called, true), "a waiter is called twice");
+        assert!(waiter.called_at.replace(now).is_none(), "a waiter is called twice");
+        waiter.prepared.deadline().map(|deadline| self.user.deadlines.remove(&(deadline, ticket)));
         self.user.called_waiters += 1;
-        self.user.chores.plan(self.now() + self.user.wake_time, Chore::ComeBack(ticket));
+        self.user.actions.plan(self.now() + self.user.wake_time, Action::ComeBack(ticket));
     }
 
     pub(super) fn on_answer(&mut self, call: Call, result: Result<Answer, Error>) {
-        let (wish, _) = self.user.calls.remove(&call).expect("an answer that nobody waits for");
-        let result = result.map(|answer| match (wish, answer) {
-            (Wish::Flush(covered), _) => {
+        let (expected, _) = self.user.calls.remove(&call).expect("an answer that nobody waits for");
+        let result = result.map(|answer| match (expected, answer) {
+            (Expected::Flush(covered), _) => {
                 let is_settled = |sent: &Sent| self.ledger[*sent].outcome.is_some();
                 assert!(covered.iter().all(is_settled), "a flush ends early");
             }
-            (Wish::Reply(sent), Answer::Reply(reply)) => {
+            (Expected::Reply(sent), Answer::Reply(reply)) => {
                 let (reply, request) = (reply.unpack().unwrap(), &self.ledger[sent].messages[0]);
                 assert_eq!(reply.body(), request.body(), "the reply is another request's");
             }
-            (Wish::Reply(_), answer) => panic!("{answer:?} is no reply"),
-            (Wish::Other, _) => {}
+            (Expected::Reply(_), answer) => panic!("{answer:?} is no reply"),
+            (Expected::Other, _) => {}
         });
         self.user.answers.insert(call, result);
     }
@@ -338,40 +381,52 @@ impl Sim {
         assert_eq!(half.body(), self.ledger[transaction.sent].messages[0].body());
         self.user.running_checks += 1;
         assert!(self.user.running_checks <= self.limits.max_concurrent_checks, "too many checks");
-        let chore = Chore::EndCheck(half.id().to_owned(), verdict);
-        self.user.chores.plan(now + self.user.check_time, chore);
+        let action = Action::EndCheck(half.id().to_owned(), verdict);
+        self.user.actions.plan(now + self.user.check_time, action);
         self.user.checks.push(half);
     }
 
     fn offer(&mut self, waiter: Waiter, ticket: Option<Ticket>) {
-        let (Waiter { sent, prepared, draft, .. }, now) = (waiter, self.instant());
+        let (Waiter { sent, prepared, draft, called_at }, now) = (waiter, self.instant());
         let timeout = draft.timeout.unwrap_or(self.limits.timeout);
         let deadline = prepared.deadline().unwrap_or(now + timeout);
-        match self.core.submit(now, prepared, sent, ticket) {
+        let result = if draft.waits {
+            self.core.submit(now, prepared, sent, ticket)
+        } else {
+            self.core.try_submit(now, prepared, sent)
+        };
+        match result {
             Ok(id) => {
                 self.ledger.accepted(sent, id, deadline - self.origin);
                 if draft.style == SendStyle::Request {
                     let call = self.core.await_reply(id, deadline);
-                    self.user.calls.insert(call, (Wish::Reply(sent), deadline - self.origin));
+                    self.user.calls.insert(call, (Expected::Reply(sent), deadline - self.origin));
                 } else if draft.style == SendStyle::Transaction {
                     self.begin(id.to_string(), sent, draft.local_step);
                 }
             }
             Err(refusal) if matches!(refusal.cause, Error::Full) && draft.waits => {
-                assert!(ticket.is_none(), "a caller is called back to no room");
+                let is_prompt = called_at.is_some_and(|time| self.now() < time + GRANT_TIME);
+                assert!(!is_prompt, "a caller is called back to no room");
                 let (ticket, prepared) =
                     (self.core.wait_for_room(now, &refusal.prepared), refusal.prepared);
-                self.user
-                    .waiters
-                    .insert(ticket, Waiter { sent, prepared, draft, is_called: false });
+                self.user.deadlines.extend(prepared.deadline().map(|deadline| (deadline, ticket)));
+                self.user.waiters.insert(ticket, Waiter { sent, prepared, draft, called_at: None });
             }
-            Err(refusal) => self.ledger.refused(sent, refusal.into_error(), self.now()),
+            Err(refusal) => {
+                if matches!(refusal.cause, Error::Full) && self.user.waiters.is_empty() {
+                    let stats = self.core.stats();
+                    let held = (stats.held_messages, stats.held_bytes);
+                    assert!(!self.ledger.has_room_for(sent, &stats), "full with only {held:?}");
+                }
+                self.ledger.refused(sent, refusal.into_error(), self.now());
+            }
         }
     }
 
     fn begin(&mut self, id: String, sent: Sent, step: LocalStep) {
         if let LocalStep::Cancelled(time) = step {
-            self.user.chores.plan(self.now() + time, Chore::Cancel(id.clone()));
+            self.user.actions.plan(self.now() + time, Action::Cancel(id.clone()));
         }
         let transaction =
             Transaction { sent, step, verdict: None, is_being_checked: false, end: None };

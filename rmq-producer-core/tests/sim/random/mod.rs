@@ -9,15 +9,19 @@
 
 mod scenario;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use proptest::test_runner::{self, RngAlgorithm, RngSeed, TestRunner};
-use rmq_producer_core::{Error, Message, Queue, SendStyle, Trace};
+use rmq_producer_core::{Error, Message, Queue, SendStyle, Stored, Trace, Version};
 use rmq_testkit::model::{HalfState, Listing};
-use scenario::{Burst, Fault, Kind, NAME_SERVERS, Place, Scenario, Setup, Step, scenario};
+use scenario::{
+    Burst, FIXED_TOPIC, Fault, Kind, NAME_SERVERS, NEW_TOPIC, Place, Scenario, Setup, Step,
+    Trouble, scenario,
+};
 
-use crate::harness::{Cluster, Draft, EPOCH, Host, Sim, TOPIC, message, ms, secs};
+use crate::harness::{Cluster, Delay, Draft, EPOCH, Host, Sim, TOPIC, message, ms, secs};
 
 const DEFAULT_SEEDS: Range<u64> = 0..3000;
 
@@ -55,19 +59,23 @@ fn seeds() -> Range<u64> {
 /// Returns a hash of all events.
 fn play(scenario: &Scenario) -> u64 {
     let mut sim = start(&scenario.setup);
+    if scenario.trouble == Trouble::Brief {
+        // A producer cannot miss a broker that it has never heard of.
+        sim.warm_up();
+    }
     for step in &scenario.steps {
-        apply(&mut sim, step);
+        apply(&mut sim, step, scenario.setup.versions.len());
     }
     if !scenario.steps.iter().any(|step| matches!(step, Step::Close(_))) {
         sim.come_to_rest();
-        if scenario.is_calm {
-            check_nothing_failed(&mut sim);
-        } else {
-            check_recovery(&mut sim);
+        match scenario.trouble {
+            Trouble::None => check_nothing_failed(&mut sim),
+            Trouble::Brief => check_progress(&sim),
+            Trouble::Any => check_recovery(&mut sim),
         }
     }
     let result = sim.close(None);
-    assert!(result.is_ok() || !scenario.is_calm, "{result:?}");
+    assert!(result.is_ok() || scenario.trouble != Trouble::None, "{result:?}");
     // What is still on its way to a broker must not make a liar of any outcome.
     sim.run_for(secs(60));
     assert!(sim.user.is_idle() && sim.core.is_idle(), "something outlives the producer");
@@ -80,6 +88,9 @@ fn start(setup: &Setup) -> Sim {
     for (broker, version) in cluster.brokers.iter_mut().zip(&setup.versions) {
         broker.settings.dialect.version = *version;
     }
+    if setup.has_proxy && setup.versions[0] >= Version::V5_0_0 {
+        cluster.put_behind_proxy(0);
+    }
     let mut sim = Sim::seeded(setup.seed.into(), cluster, setup.limits, |config| {
         let config = config
             .linger(setup.linger)
@@ -90,19 +101,21 @@ fn start(setup: &Setup) -> Sim {
             .trace(if setup.traces { Trace::On } else { Trace::Off });
         setup.attempt_timeout.into_iter().fold(config, |it, time| it.attempt_timeout(time))
     });
+    sim.fix_queues(FIXED_TOPIC, setup.is_static);
     sim.gathers_input = setup.gathers_input;
     (sim.user.wake_time, sim.user.check_time) = (setup.user_time, setup.user_time);
     sim
 }
 
-fn apply(sim: &mut Sim, step: &Step) {
+/// There are `names` brokers at first, and each election adds one.
+fn apply(sim: &mut Sim, step: &Step, names: usize) {
     let (now, brokers) = (sim.instant(), sim.cluster.brokers.len());
     match *step {
         Step::Wait(span) => sim.run_for(span),
         Step::Doze(span) => sim.doze(span),
         Step::Submit(ref burst) => {
             for _ in 0..burst.count {
-                sim.submit(draft(burst, brokers, sim.ledger.submissions.len()));
+                sim.submit(draft(burst, names, sim.ledger.submissions.len()));
             }
         }
         Step::Flush => drop(sim.flush()),
@@ -137,15 +150,14 @@ fn draft(burst: &Burst, brokers: usize, number: usize) -> Draft {
         Kind::Request => SendStyle::Request,
         Kind::Transaction(_) => SendStyle::Transaction,
     };
-    let topic = if burst.is_new_topic { "new" } else { TOPIC };
-    let message = Message::new(topic, vec![number as u8; burst.size]);
+    let message = Message::new(burst.topic, vec![number as u8; burst.size]);
     let message = if burst.is_keyless { message } else { message.tag("t").key("k") };
     let message = match (burst.place, burst.kind) {
         (Place::Key(key), Kind::Send | Kind::Enqueue | Kind::Batch) => {
             message.ordering_key(key.to_string())
         }
         // The first brokers to get a new topic become its only ones.
-        (Place::Queue { broker, id }, _) if !burst.is_new_topic => {
+        (Place::Queue { broker, id }, _) if burst.topic == TOPIC => {
             message.queue(Queue::new(["a", "b", "c"][broker % brokers], id))
         }
         _ => message,
@@ -157,8 +169,12 @@ fn draft(burst: &Burst, brokers: usize, number: usize) -> Draft {
         Kind::Transaction(local_step) => Draft { local_step, ..Draft::new(style, [message]) },
         _ => Draft::new(style, [message.flag(number as i32)]),
     };
-    draft.is_delayed = matches!(burst.kind, Kind::DelayLevel | Kind::Timer);
-    Draft { timeout: burst.timeout, waits: !burst.is_impatient, ..draft }
+    draft.delay = match burst.kind {
+        Kind::DelayLevel => Some(Delay::Level),
+        Kind::Timer => Some(Delay::Timer),
+        _ => None,
+    };
+    Draft { timeout: burst.timeout, waits: burst.waits, ..draft }
 }
 
 fn inflict(sim: &mut Sim, host: Host, fault: &Fault) {
@@ -175,6 +191,17 @@ fn inflict(sim: &mut Sim, host: Host, fault: &Fault) {
         (Fault::Latency(latency), _) => cluster[host].latency = latency,
         (Fault::SplitFrames(pieces), _) => cluster[host].pieces = pieces,
         (Fault::Heal, _) => cluster[host].heal(),
+        (Fault::Outage(span), _) => cluster.take_down(host, span),
+        (Fault::ForgetConnections, _) => cluster.forget_connections(host),
+        (Fault::Stick(stuck), _) => cluster[host].stuck = Some(stuck),
+        (Fault::Bandwidth(rate), _) => cluster[host].bandwidth = Some(rate),
+        (Fault::ServiceTime(time), _) => cluster[host].service_time = time,
+        (Fault::FreezeView(missing), Host::NameServer(index) | Host::Broker(index)) => {
+            cluster.freeze_view(index % NAME_SERVERS, missing);
+        }
+        (Fault::StopReplication, Host::Broker(index)) => cluster.stop_replication(index),
+        (Fault::Restart(log), Host::Broker(index)) => cluster.restart(index, log),
+        (Fault::Elect(log), Host::Broker(index)) => drop(cluster.elect(index, log)),
         (Fault::List(listing), Host::Broker(index)) => cluster.brokers[index].listing = listing,
         (Fault::Queues(count), Host::Broker(index)) => {
             cluster.brokers[index].create_topic(TOPIC, count);
@@ -203,6 +230,7 @@ fn check_nothing_failed(sim: &mut Sim) {
             assert!(matches!(error.cause(), Error::Full), "on a healthy cluster: {error}");
         }
     }
+    assert_eq!(sim.duplicates(), 0, "duplicates on a healthy cluster");
     // Only a cancelled caller ends a transaction that may not be open.
     for error in sim.user.answers.values().filter_map(|answer| answer.as_ref().err()) {
         assert!(matches!(error, Error::TransactionNotOpen), "on a healthy cluster: {error}");
@@ -212,9 +240,30 @@ fn check_nothing_failed(sim: &mut Sim) {
     }
 }
 
+/// One brief fault fails only what may not be sent twice, and moves no key.
+fn check_progress(sim: &Sim) {
+    let mut homes = BTreeMap::new();
+    for submission in &sim.ledger.submissions {
+        match (&submission.outcome, submission.key()) {
+            (Some(Err(error)), _) => {
+                let goes_once =
+                    submission.must_be_unique() || submission.style == SendStyle::Oneway;
+                let is_excused = goes_once && error.stored() == Stored::Maybe;
+                assert!(is_excused, "one brief fault is enough for: {error}");
+            }
+            (Some(Ok(receipts)), Some(key)) if key.1 != NEW_TOPIC => {
+                let queue = receipts[0].queue();
+                assert_eq!(*homes.entry(key).or_insert(queue), queue, "a key has moved");
+            }
+            _ => {}
+        }
+    }
+}
+
 /// Once the cluster has healed, the producer sends again and comes to rest.
 fn check_recovery(sim: &mut Sim) {
     sim.cluster.servers().for_each(|server| server.heal());
+    sim.cluster.thaw_views();
     sim.cluster.name_servers.iter_mut().for_each(|server| server.fixed_routes.clear());
     for broker in &mut sim.cluster.brokers {
         broker.listing = Listing::Writable;
@@ -222,10 +271,12 @@ fn check_recovery(sim: &mut Sim) {
         broker.create_topic(TOPIC, 8);
     }
     // A connection that hangs, or a route that is out of date, shows only when it is used.
-    let has_recovered = (0..5).any(|_| {
+    let mut send = || {
         let sent = sim.send(message());
-        sim.wait(sent).inspect_err(|_| sim.run_for(secs(1))).is_ok()
-    });
-    assert!(has_recovered, "sends still fail on a healed cluster");
+        sim.wait(sent).inspect_err(|_| sim.run_for(secs(1)))
+    };
+    if let Err(error) = (1..5).fold(send(), |outcome, _| outcome.or_else(|_| send())) {
+        panic!("sends still fail on a healed cluster: {error}");
+    }
     assert!(sim.run_until(secs(20), |sim| sim.core.is_idle()), "the core never comes to rest");
 }

@@ -213,7 +213,10 @@ impl Broker {
                 self.registrations.push(registration);
             }
         }
-        if self.version() < Version::V5_0_0 || self.proxy.is_some() {
+        if self.proxy.is_some() {
+            return Ok(Packet::success().field("TRACE_ON", false));
+        }
+        if self.version() < Version::V5_0_0 {
             return Ok(Packet::success());
         }
         Ok(Packet::success().field("IS_SUPPORT_HEART_BEAT_V2", true).field("IS_SUB_CHANGE", true))

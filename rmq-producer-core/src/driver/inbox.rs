@@ -1,0 +1,168 @@
+//! What callers hand to the task: all that the two share.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use rmq_proto::{Credentials, MessageId, RecallHandle, TransactionState};
+use rustc_hash::FxHashMap;
+use smol_str::SmolStr;
+
+use crate::error::{Error, Outcome, SendError};
+use crate::machine::{
+    AccountId, Admission, Answer, Load, MessageKey, Pending, Sender, Ticket, TransactionId,
+};
+use crate::prepare::{Class, Compressed, Prepared};
+use crate::receipt::Receipt;
+use crate::stats::Stats;
+
+/// What a message counts toward [`Inbox::bytes`], beside its own.
+const MESSAGE_COST: usize = 64;
+
+pub(super) type Callback = Box<dyn FnOnce(Result<Receipt, SendError>) + Send>;
+pub(super) type AnswerSender = oneshot::Sender<Result<Answer, Error>>;
+
+/// Who is told a message's outcome.
+pub(super) enum Completion {
+    Channel(oneshot::Sender<Outcome>),
+    Callback(Callback),
+    /// A request message, whose reply must be awaited before it leaves.
+    Request(oneshot::Sender<Outcome>, Option<AnswerSender>),
+}
+
+#[allow(clippy::large_enum_variant, reason = "nearly all are messages, which a box would slow")]
+pub(super) enum Command {
+    Submit(Pending<Completion>),
+    /// With no sender, nobody waits for the answer.
+    Call(Request, Option<AnswerSender>),
+    ForgetReply(MessageId),
+    Watch(SmolStr),
+    Resume(SmolStr),
+    SetCredentials(Credentials),
+    Compressed(MessageKey, Option<Compressed>),
+    Close(Option<Instant>),
+}
+
+/// A call, with its deadline where it has one.
+pub(super) enum Request {
+    Probe(Instant),
+    Queues(SmolStr, Instant),
+    Ready(SmolStr, Instant),
+    Recall(Box<RecallHandle>, Instant),
+    Flush,
+    EndTransaction { id: TransactionId, state: TransactionState, remark: String },
+}
+
+/// Messages that would wait for the same thing, and no less long.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Likeness {
+    account: AccountId,
+    class: Class,
+    timeout: Duration,
+}
+
+impl Likeness {
+    #[inline]
+    pub(super) fn of(prepared: &Prepared, load: &Load) -> Self {
+        Self { account: load.account, class: prepared.class, timeout: prepared.timeout }
+    }
+}
+
+pub(super) struct Inbox {
+    pub(super) admission: Admission,
+    commands: VecDeque<Command>,
+    /// The size of the messages among them.
+    bytes: usize,
+    /// Whether one of them must not wait for the task's next turn.
+    is_urgent: bool,
+    /// What the task holds and cannot send. More of it need not wake the task, up to this many bytes.
+    held_up: Option<(Likeness, usize)>,
+    /// The callers who wait for room.
+    pub(super) waiters: FxHashMap<Ticket, oneshot::Sender<()>>,
+    /// As of the task's last turn.
+    pub(super) stats: Stats,
+    /// How closing went, once the task has ended.
+    pub(super) closed: Option<Result<(), Error>>,
+    pub(super) close_waiters: Vec<oneshot::Sender<()>>,
+}
+
+impl Inbox {
+    pub(super) fn new(admission: Admission) -> Self {
+        Self {
+            admission,
+            commands: VecDeque::new(),
+            bytes: 0,
+            is_urgent: false,
+            held_up: None,
+            waiters: FxHashMap::default(),
+            stats: Stats::default(),
+            closed: None,
+            close_waiters: Vec::new(),
+        }
+    }
+
+    /// Accepts a message that has been admitted. This is the moment that fixes its order.
+    #[inline(always)]
+    pub(super) fn accept(
+        &mut self,
+        now: Instant,
+        prepared: Prepared,
+        token: Completion,
+        load: Load,
+    ) -> MessageId {
+        let ids = self.admission.accept(now, &prepared);
+        let id = ids[0];
+        self.bytes += load.size.bytes + MESSAGE_COST;
+        let can_wait = |(held, room)| held == Likeness::of(&prepared, &load) && self.bytes < room;
+        self.is_urgent |= now != prepared.called_at
+            || prepared.should_compress()
+            || !self.held_up.is_some_and(can_wait);
+        self.commands.push_back(Command::Submit(Pending::new(
+            now,
+            prepared,
+            ids,
+            Sender::User { token, load },
+        )));
+        id
+    }
+
+    /// Gives the command back if the task has ended.
+    pub(super) fn push(&mut self, command: Command) -> Option<Command> {
+        if self.closed.is_some() {
+            return Some(command);
+        }
+        if matches!(command, Command::Close(_)) {
+            self.admission.close();
+        }
+        self.commands.push_back(command);
+        self.is_urgent = true;
+        None
+    }
+
+    /// How much has been handed over since the task last looked.
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
+    pub(super) fn has_work(&self) -> bool {
+        self.is_urgent || self.admission.has_news()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.commands.is_empty()
+    }
+
+    /// Moves all commands into `taken`, which must be empty.
+    pub(super) fn take_commands(&mut self, taken: &mut VecDeque<Command>) {
+        std::mem::swap(&mut self.commands, taken);
+        (self.bytes, self.is_urgent, self.held_up) = (0, false, None);
+    }
+
+    /// The task is about to sleep. Returns whether it has work here instead.
+    pub(super) fn hold_up(&mut self, held_up: Option<(Likeness, usize)>) -> bool {
+        // What came during its turn was judged by what held then, which is nothing.
+        self.held_up = held_up;
+        self.has_work()
+    }
+}

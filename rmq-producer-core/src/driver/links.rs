@@ -1,0 +1,188 @@
+//! The task's sockets, moving bytes between each and the core.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use bytes::Bytes;
+use rmq_proto::frame::Output;
+use rustc_hash::FxHashMap;
+
+use super::mailbox::Mailbox;
+use crate::machine::{ConnectionId, Machine};
+use crate::socket::{Socket, poll_write_all};
+
+/// A server that floods a connection gets this many reads before everything else has its turn.
+const READS_PER_TURN: usize = 8;
+const READ_BUFFER: usize = 64 << 10;
+
+/// `C` is the future that opens an `S`.
+pub(super) struct Links<S, C> {
+    links: FxHashMap<ConnectionId, Link<S, C>>,
+    /// Which sockets have woken the task, so that it makes no system call on the others.
+    woken: Arc<Mailbox<Vec<ConnectionId>>>,
+    /// Empty between turns; kept for its capacity.
+    due: Vec<ConnectionId>,
+    read_buffer: Vec<u8>,
+}
+
+struct Link<S, C> {
+    state: State<S, C>,
+    waker: Waker,
+    unwritten: Option<Output>,
+    /// The bodies in that write. Their messages may end first, and the last to let go of a body
+    /// runs its destructor.
+    bodies: Vec<Bytes>,
+}
+
+enum State<S, C> {
+    Connecting(C),
+    Open(S),
+}
+
+struct LinkWaker(ConnectionId, Arc<Mailbox<Vec<ConnectionId>>>);
+
+impl Wake for LinkWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.1.post(|woken| woken.push(self.0), |_| true);
+    }
+}
+
+impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
+    pub(super) fn new() -> Self {
+        let (links, woken, due) = Default::default();
+        Self { links, woken, due, read_buffer: vec![0; READ_BUFFER] }
+    }
+
+    pub(super) fn connect(&mut self, id: ConnectionId, connecting: C) {
+        let waker = Waker::from(Arc::new(LinkWaker(id, self.woken.clone())));
+        waker.wake_by_ref();
+        let state = State::Connecting(connecting);
+        self.links.insert(id, Link { state, waker, unwritten: None, bodies: Vec::new() });
+    }
+
+    /// Does whatever the sockets have become ready for. With `tries_all`, none is taken at its word.
+    pub(super) fn advance<T>(&mut self, waker: &Waker, machine: &mut Machine<T>, tries_all: bool) {
+        {
+            let mut woken = self.woken.lock();
+            std::mem::swap(&mut woken.value, &mut self.due);
+            let sleeper = woken.stay_awake().filter(|old| old.will_wake(waker));
+            woken.sleep(sleeper.unwrap_or_else(|| waker.clone()));
+        }
+        if tries_all {
+            self.due.extend(self.links.keys());
+        }
+        self.due.sort_unstable();
+        self.due.dedup();
+        while let Some(id) = self.due.pop() {
+            let result = self
+                .links
+                .get_mut(&id)
+                .map(|link| link.advance(id, machine, &mut self.read_buffer));
+            self.check(id, machine, result);
+        }
+    }
+
+    pub(super) fn transmit<T>(
+        &mut self,
+        id: ConnectionId,
+        output: Output,
+        machine: &mut Machine<T>,
+    ) {
+        let result = self.links.get_mut(&id).map(|link| {
+            link.unwritten = Some(output);
+            link.write(id, machine)?;
+            link.bodies.extend(link.unwritten.iter().flat_map(Output::shared_bodies).cloned());
+            Ok(())
+        });
+        self.check(id, machine, result);
+    }
+
+    pub(super) fn disconnect<T>(&mut self, id: ConnectionId, machine: &mut Machine<T>) {
+        if let Some(mut link) = self.links.remove(&id) {
+            link.unwritten = None;
+            link.release_bodies(machine);
+        }
+    }
+
+    pub(super) fn disconnect_all<T>(&mut self, machine: &mut Machine<T>) {
+        let ids: Vec<_> = self.links.keys().copied().collect();
+        ids.into_iter().for_each(|id| self.disconnect(id, machine));
+    }
+
+    /// An error ends the link.
+    fn check<T>(
+        &mut self,
+        id: ConnectionId,
+        machine: &mut Machine<T>,
+        result: Option<io::Result<()>>,
+    ) {
+        if let Some(Err(error)) = result {
+            self.disconnect(id, machine);
+            machine.handle_closed(id, error);
+        }
+    }
+}
+
+impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Link<S, C> {
+    fn advance<T>(
+        &mut self,
+        id: ConnectionId,
+        machine: &mut Machine<T>,
+        buffer: &mut [u8],
+    ) -> io::Result<()> {
+        let mut cx = Context::from_waker(&self.waker);
+        if let State::Connecting(connecting) = &mut self.state {
+            let Poll::Ready(socket) = Pin::new(connecting).poll(&mut cx)? else { return Ok(()) };
+            self.state = State::Open(socket);
+            machine.handle_connected(id);
+        }
+        // Reading comes first: a server that has hung up may have answered before it did.
+        self.read(id, machine, buffer)?;
+        self.write(id, machine)
+    }
+
+    fn read<T>(
+        &mut self,
+        id: ConnectionId,
+        machine: &mut Machine<T>,
+        buffer: &mut [u8],
+    ) -> io::Result<()> {
+        let State::Open(socket) = &mut self.state else { return Ok(()) };
+        for _ in 0..READS_PER_TURN {
+            match socket.poll_read(&mut Context::from_waker(&self.waker), buffer)? {
+                Poll::Pending => return Ok(()),
+                Poll::Ready(0) => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::UnexpectedEof,
+                        "the server closed it",
+                    ));
+                }
+                Poll::Ready(len) => machine.handle_received(id, &buffer[..len]),
+            }
+        }
+        self.waker.wake_by_ref();
+        Ok(())
+    }
+
+    fn write<T>(&mut self, id: ConnectionId, machine: &mut Machine<T>) -> io::Result<()> {
+        let (State::Open(socket), Some(output)) = (&mut self.state, &mut self.unwritten) else {
+            return Ok(());
+        };
+        let progress = poll_write_all(socket, &mut Context::from_waker(&self.waker), output)?;
+        if let Some(written) = self.unwritten.take_if(|_| progress.is_ready()) {
+            self.release_bodies(machine);
+            machine.handle_written(id, written);
+        }
+        Ok(())
+    }
+
+    fn release_bodies<T>(&mut self, machine: &mut Machine<T>) {
+        self.bodies.drain(..).for_each(|body| machine.leftovers().1.add(body));
+    }
+}

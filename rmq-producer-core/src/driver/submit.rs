@@ -1,0 +1,252 @@
+//! A message's way from the caller into the inbox: at once if it can, else by waiting.
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Instant;
+
+use rmq_proto::MessageId;
+
+use super::inbox::{Command, Completion, Request};
+use super::shared::Shared;
+use crate::error::{Error, SendError, Waiting};
+use crate::machine::{Answer, Load, Terms, Ticket};
+use crate::prepare::Prepared;
+use crate::style::SendStyle;
+
+/// A body of this size takes about half a millisecond to compress. Larger ones are compressed off
+/// the executor's threads, once they are accepted.
+const OFFLOAD_FROM: usize = 64 << 10;
+/// A loop of `enqueue` never has to wait while there is room, so it yields once the task has this
+/// much to look at.
+const YIELD_AFTER: usize = 256 << 10;
+/// Refusals take no room, so past this many they go unheard.
+const MAX_REFUSAL_BACKLOG: usize = 2048;
+
+/// What the caller is able to wait for.
+#[derive(Clone, Copy, PartialEq)]
+enum Caller {
+    /// Nothing.
+    Hurried,
+    /// It has a thread to itself.
+    Thread,
+    /// It shares an executor's thread, which it should not keep for long.
+    Task { has_yielded: bool },
+}
+
+struct Submission {
+    prepared: Prepared,
+    completion: Completion,
+    caller: Caller,
+    terms: Terms,
+}
+
+/// Why a submission was not accepted at once.
+enum Stall {
+    Route,
+    Yield,
+    Refused(Error),
+}
+
+type Tried = Result<MessageId, Box<(Submission, Stall)>>;
+
+/// Does all that needs no waiting before it returns. That is the usual case, and it keeps the
+/// future small: the rest is boxed.
+#[inline(always)]
+pub(super) fn submit(
+    shared: &Shared,
+    prepared: Result<Prepared, SendError>,
+    style: SendStyle,
+    completion: Completion,
+) -> impl Future<Output = Result<MessageId, SendError>> + Send {
+    let caller = if shared.threads.callers_may_block() {
+        Caller::Thread
+    } else {
+        Caller::Task { has_yielded: false }
+    };
+    let has_callback = matches!(completion, Completion::Callback(_));
+    let terms = Terms { is_paced: style == SendStyle::Enqueue, has_callback, is_reentrant: false };
+    let first_try = prepared.map(|prepared| {
+        try_submit(
+            shared,
+            prepared.called_at,
+            Submission { prepared, completion, caller, terms },
+            None,
+        )
+    });
+    async move {
+        let result = match first_try {
+            Ok(Ok(id)) => return Ok(id),
+            Ok(Err(stalled)) => Box::pin(submit_slowly(shared, stalled)).await,
+            Err(error) => Err(error),
+        };
+        result.map_err(|error| refused(shared, style, error))
+    }
+}
+
+/// Fails with [`Error::Full`] rather than wait.
+pub(super) fn submit_now(
+    shared: &Shared,
+    prepared: Prepared,
+    completion: Completion,
+) -> Result<MessageId, SendError> {
+    let (now, caller, terms) = (prepared.called_at, Caller::Hurried, Terms::default());
+    try_submit(shared, now, Submission { prepared, completion, caller, terms }, None).map_err(
+        |stalled| {
+            let (Submission { prepared, .. }, stall) = *stalled;
+            let cause = match stall {
+                Stall::Refused(cause) => cause,
+                // A lookup is begun for its next try, and the last one's failure is its answer.
+                Stall::Route | Stall::Yield => {
+                    shared.command(Command::Call(
+                        Request::Queues(prepared.topic().into(), shared.deadline()),
+                        None,
+                    ));
+                    let known = shared.inbox.lock().value.admission.cached_queues(prepared.topic());
+                    known.and_then(Result::err).unwrap_or(Error::Full)
+                }
+            };
+            prepared.fail(cause)
+        },
+    )
+}
+
+/// Lets the interceptors hear of a send that was never accepted.
+#[cold]
+pub(super) fn refused(shared: &Shared, style: SendStyle, error: SendError) -> SendError {
+    if let Some(observation) = shared.preparer.observe_refusal(style, &error)
+        && shared.callback_backlog() < MAX_REFUSAL_BACKLOG
+    {
+        shared.run_callbacks(|| observation.deliver());
+    }
+    error
+}
+
+#[inline(always)]
+fn try_submit(shared: &Shared, now: Instant, mut it: Submission, ticket: Option<Ticket>) -> Tried {
+    if it.prepared.has_selector()
+        && let Err(stall) = select_from_cache(shared, &mut it.prepared)
+    {
+        return Err(Box::new((it, stall)));
+    }
+    let is_task = matches!(it.caller, Caller::Task { .. });
+    let compresses_here =
+        it.prepared.should_compress() && !(is_task && it.prepared.body_len() >= OFFLOAD_FROM);
+    let may_yield = it.terms.is_paced && it.caller == Caller::Task { has_yielded: false };
+    let admitted = shared.update(|inbox| {
+        if may_yield && inbox.bytes() > YIELD_AFTER {
+            return Err(Box::new((it, Stall::Yield)));
+        }
+        match inbox.admission.admit(now, &it.prepared, it.terms, ticket) {
+            Ok(load) if compresses_here => Ok(Err(Box::new((it, load)))),
+            Ok(load) => Ok(Ok(inbox.accept(now, it.prepared, it.completion, load))),
+            Err(cause) => Err(Box::new((it, Stall::Refused(cause)))),
+        }
+    });
+    admitted?.or_else(|uncompressed| compress_and_accept(shared, now, *uncompressed))
+}
+
+/// Compression comes after admission, so that none is spent on what is turned away.
+fn compress_and_accept(
+    shared: &Shared,
+    now: Instant,
+    (mut it, mut load): (Submission, Load),
+) -> Tried {
+    shared.with_compressor(|compressor| it.prepared.compress_in_time(now, compressor));
+    let now = shared.threads.now();
+    shared.update(|inbox| {
+        inbox.admission.trim(&mut load, &it.prepared);
+        if inbox.admission.is_closed() {
+            inbox.admission.give_back(load);
+            return Err(Box::new((it, Stall::Refused(Error::Closed))));
+        }
+        Ok(inbox.accept(now, it.prepared, it.completion, load))
+    })
+}
+
+fn select_from_cache(shared: &Shared, prepared: &mut Prepared) -> Result<(), Stall> {
+    let cached = shared.inbox.lock().value.admission.cached_queues(prepared.topic());
+    prepared.select(&cached.and_then(Result::ok).ok_or(Stall::Route)?).map_err(Stall::Refused)
+}
+
+async fn submit_slowly(
+    shared: &Shared,
+    mut stalled: Box<(Submission, Stall)>,
+) -> Result<MessageId, SendError> {
+    let mut place = PlaceInLine { shared, ticket: None };
+    loop {
+        let (mut it, stall) = *stalled;
+        match stall {
+            Stall::Route => {
+                if let Err(cause) = select_after_lookup(shared, &mut it.prepared).await {
+                    return Err(it.prepared.fail(cause));
+                }
+            }
+            Stall::Yield => yield_now().await,
+            Stall::Refused(Error::Full) if !it.terms.is_reentrant && shared.is_reentrant() => {
+                it.terms.is_reentrant = true;
+            }
+            Stall::Refused(Error::Full) => drop(place.wait(&it.prepared, it.terms).await),
+            Stall::Refused(cause) => return Err(it.prepared.fail(cause)),
+        }
+        if let Caller::Task { has_yielded } = &mut it.caller {
+            *has_yielded = true;
+        }
+        match try_submit(shared, shared.threads.now(), it, place.ticket.take()) {
+            Ok(id) => return Ok(id),
+            Err(again) => stalled = again,
+        }
+    }
+}
+
+async fn select_after_lookup(shared: &Shared, prepared: &mut Prepared) -> Result<(), Error> {
+    let deadline = prepared.called_at + prepared.timeout;
+    match shared.call(Request::Queues(prepared.topic().into(), deadline)).await {
+        Ok(Answer::Queues(queues)) => prepared.select(&queues),
+        Ok(other) => unreachable!("a route was answered with {other:?}"),
+        Err(Error::NoNameServer { .. }) => Err(Error::TimedOut(Waiting::Route)),
+        Err(cause) => Err(cause),
+    }
+}
+
+/// A wait for room. Dropping it leaves the line, or gives back the room.
+struct PlaceInLine<'a> {
+    shared: &'a Shared,
+    ticket: Option<Ticket>,
+}
+
+impl PlaceInLine<'_> {
+    fn wait(&mut self, prepared: &Prepared, terms: Terms) -> oneshot::AsyncReceiver<()> {
+        let ((sender, room), now) = (oneshot::async_channel(), self.shared.threads.now());
+        self.shared.update(|inbox| {
+            // The task may be gone, so the dropped sender ends the wait.
+            if !inbox.admission.is_closed() {
+                let ticket = *self.ticket.insert(inbox.admission.wait(now, prepared, terms));
+                inbox.waiters.insert(ticket, sender);
+            }
+        });
+        room
+    }
+}
+
+impl Drop for PlaceInLine<'_> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            drop(self.shared.update(|inbox| {
+                inbox.admission.cancel(ticket);
+                inbox.waiters.remove(&ticket)
+            }));
+        }
+    }
+}
+
+async fn yield_now() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}

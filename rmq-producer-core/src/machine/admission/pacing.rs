@@ -1,0 +1,57 @@
+//! Pacing: how much may wait unsent, so that a loop of `enqueue` expires nothing.
+
+use std::time::{Duration, Instant};
+
+/// Rates are measured over spans of this length.
+const SPAN: Duration = Duration::from_millis(100);
+/// A backlog may take this part of the timeout at the measured rate. More would only take memory.
+const PART_OF_TIMEOUT: u64 = 128;
+/// What may wait for each second of the timeout, whatever has been measured: 64 KiB by default.
+const UNPROVEN: u64 = 22_000;
+
+/// The unsent work for one destination or one broker, counted as bytes.
+#[derive(Default)]
+pub(super) struct Backlog {
+    weight: usize,
+    span_began_at: Option<Instant>,
+    /// What was written in this span, and in the one before.
+    written: [usize; 2],
+}
+
+impl Backlog {
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    /// Whether one more message with `timeout` may join it. Its size does not matter, or small
+    /// messages would starve large ones.
+    #[inline]
+    pub(super) fn has_room(&self, now: Instant, timeout: Duration, least: usize) -> bool {
+        let millis = timeout.as_millis() as u64;
+        if self.weight <= least.max((UNPROVEN * millis / 1000) as usize) {
+            return true;
+        }
+        let is_current = self.span_began_at.is_some_and(|began_at| now < began_at + SPAN * 3);
+        let per_span = if is_current { self.written[0].max(self.written[1]) as u64 } else { 0 };
+        self.weight as u64
+            <= per_span.saturating_mul(millis) / SPAN.as_millis() as u64 / PART_OF_TIMEOUT
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, weight: usize) {
+        self.weight += weight;
+    }
+
+    pub(super) fn remove(&mut self, weight: usize) {
+        self.weight = self.weight.saturating_sub(weight);
+    }
+
+    pub(super) fn note_written(&mut self, now: Instant, weight: usize) {
+        match self.span_began_at.map(|began_at| now.saturating_duration_since(began_at)) {
+            Some(age) if age < SPAN => return self.written[0] += weight,
+            Some(age) if age < SPAN * 2 => self.written = [weight, self.written[0]],
+            _ => self.written = [weight, 0],
+        }
+        self.span_began_at = Some(now);
+    }
+}

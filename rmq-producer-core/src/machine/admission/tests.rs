@@ -1,0 +1,94 @@
+use super::*;
+use crate::machine::common::{Context, TopicRoute};
+use crate::{Config, Message, Preparer};
+
+const PACED: Terms = Terms { is_paced: true, has_callback: false, is_reentrant: false };
+const CALLBACK: Terms = Terms { has_callback: true, is_paced: false, is_reentrant: false };
+
+struct Fixture {
+    cx: Context,
+    admission: Admission,
+}
+
+impl Fixture {
+    fn new(set: impl FnOnce(Config) -> Config) -> Self {
+        let cx = Context::for_test(set);
+        Self { admission: Admission::new(cx.settings.clone(), 7, cx.wall), cx }
+    }
+
+    fn prepare(&self, topic: &str) -> Prepared {
+        let message = Message::new(topic, vec![7; 1000]);
+        Preparer(self.cx.settings.clone())
+            .prepare(self.cx.now, message, SendStyle::Enqueue)
+            .unwrap()
+    }
+
+    /// Admits messages until one is refused.
+    fn fill(&mut self, topic: &str, terms: Terms) -> Vec<Load> {
+        let prepared = self.prepare(topic);
+        std::iter::from_fn(|| self.admission.admit(self.cx.now, &prepared, terms, None).ok())
+            .collect()
+    }
+
+    fn wait(&mut self, topic: &str) -> Ticket {
+        let prepared = self.prepare(topic);
+        self.admission.wait(self.cx.now, &prepared, Terms::default())
+    }
+
+    fn update(&mut self, is_behind: bool) -> Option<Ticket> {
+        self.admission.update(self.cx.now, self.cx.wall, &mut self.cx.feedback, |_| is_behind);
+        self.admission.poll()
+    }
+}
+
+#[test]
+fn a_lone_destination_has_the_whole_limit_until_it_is_stuck() {
+    let mut it = Fixture::new(|config| config.max_held_messages(80));
+    let loads = it.fill("orders", Terms::default());
+    assert_eq!(loads.len(), 80);
+    loads[..20].iter().for_each(|load| it.admission.give_back(*load));
+    it.cx.now += STUCK_AFTER;
+    assert_eq!(it.fill("orders", Terms::default()).len(), 10);
+}
+
+#[test]
+fn a_backlog_of_callbacks_leaves_room_for_sends_and_for_the_callbacks_themselves() {
+    let mut it = Fixture::new(|config| config.max_held_messages(80));
+    let loads = it.fill("orders", CALLBACK);
+    for load in &loads {
+        let change = it.cx.feedback.of(load);
+        (change.freed, change.retained) = (change.freed + load.size, change.retained + load.size);
+    }
+    it.update(false);
+    assert_eq!((loads.len(), it.fill("orders", CALLBACK).len()), (70, 0));
+    assert_eq!(it.fill("orders", Terms::default()).len(), 10);
+    assert_eq!(it.fill("orders", Terms { is_reentrant: true, ..CALLBACK }).len(), 70);
+}
+
+#[test]
+fn a_caller_that_does_not_come_back_loses_its_room() {
+    let mut it = Fixture::new(|config| config.max_held_messages(1));
+    let load = it.fill("orders", Terms::default())[0];
+    let (stalled, next) = (it.wait("orders"), it.wait("orders"));
+    it.admission.give_back(load);
+    assert_eq!([it.update(false), it.update(false)], [Some(stalled), None]);
+    it.cx.now = it.admission.next_timeout().unwrap();
+    assert_eq!(it.update(false), Some(next));
+}
+
+#[test]
+fn topics_share_the_pace_of_their_broker_only_while_it_is_behind() {
+    let mut it = Fixture::new(|config| config);
+    let route = TopicRoute::for_test(&[slotmap::SlotMap::with_key().insert(())], 4);
+    for topic in ["first", "second"] {
+        let notice =
+            Notice::Route { topic: topic.into(), route: Some(route.clone()), refusal: None };
+        it.cx.feedback.notices.push(notice);
+    }
+    it.update(true);
+    let backlog = it.fill("first", PACED).len();
+    it.update(true);
+    assert_eq!((backlog, it.fill("second", PACED).len()), (63, 0));
+    it.update(false);
+    assert_eq!((it.fill("first", PACED).len(), it.fill("second", PACED).len()), (0, 63));
+}

@@ -1,0 +1,156 @@
+//! How much may be in flight to one broker.
+
+use std::time::{Duration, Instant};
+
+use crate::prepare::REQUEST_WEIGHT;
+
+const INITIAL: usize = 192 << 10;
+/// Delay alone never shrinks the window below this; only a busy response does.
+const FLOOR: usize = 64 << 10;
+/// 4,096 small requests, well under the 10,000 that a broker queues.
+const CEILING: usize = 4096 * REQUEST_WEIGHT;
+
+/// Brokers shed requests that have queued for 200 ms, so queueing is kept between these.
+const GROW_BELOW: Duration = Duration::from_millis(40);
+const SHRINK_ABOVE: Duration = Duration::from_millis(80);
+/// For this long after a busy response, delay may shrink the window below the floor.
+const BUSY_MEMORY: Duration = Duration::from_secs(30);
+
+/// A delay-based congestion window: it grows until requests begin to queue on the way to the
+/// broker or inside it. What does not fit waits in a lane, where it merges and can still time out.
+///
+/// A request stops counting once a later one is answered. It is then no longer on the way, and
+/// whatever holds it up must not hold up its neighbours.
+pub(crate) struct Window {
+    limit: usize,
+    /// The weight of all requests so far.
+    sent: u64,
+    /// How much of that the broker is known to have read.
+    read: u64,
+    /// The end of the newest request that it has stored.
+    stored: u64,
+    unanswered: usize,
+    /// The round trip with no queueing, as far as it has been seen.
+    base: Option<Duration>,
+    /// Requests sent before this cannot show the effect of the last cut.
+    last_cut: Option<Instant>,
+    busy_at: Option<Instant>,
+}
+
+/// A request's place in the window.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Flight {
+    pub(crate) weight: usize,
+    /// What was in flight once it had left.
+    pub(crate) load: usize,
+    end: u64,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        let (base, last_cut, busy_at) = (None, None, None);
+        Self { limit: INITIAL, sent: 0, read: 0, stored: 0, unanswered: 0, base, last_cut, busy_at }
+    }
+}
+
+impl Window {
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.in_flight() < self.limit
+    }
+
+    /// How many part-filled requests one lane may have in flight. Two keep a near broker busy;
+    /// a far one gets one more for each millisecond, so that no message waits long for a slot.
+    pub(crate) fn merge_slots(&self) -> u32 {
+        2 + self.base.map_or(0, |base| base.as_millis().min(30) as u32)
+    }
+
+    pub(super) fn in_flight(&self) -> usize {
+        self.unanswered.min((self.sent - self.read) as usize)
+    }
+
+    pub(super) fn take(&mut self, weight: usize) -> Flight {
+        self.sent += weight as u64;
+        self.unanswered += weight;
+        Flight { weight, load: self.in_flight(), end: self.sent }
+    }
+
+    /// The place of a request that is no send, such as a probe.
+    pub(super) fn mark(&self) -> Flight {
+        Flight { weight: 0, load: self.in_flight(), end: self.sent }
+    }
+
+    pub(super) fn release(&mut self, flight: Flight) {
+        self.unanswered -= flight.weight;
+    }
+
+    /// The broker has read all up to this request.
+    pub(super) fn on_read(&mut self, flight: Flight) {
+        self.read = self.read.max(flight.end);
+    }
+
+    /// The broker stored a request, which has been released.
+    pub(super) fn on_stored(&mut self, flight: Flight, sent_at: Instant, now: Instant) {
+        let round_trip = now - sent_at;
+        let base = self.base.map_or(round_trip, |base| base.min(round_trip));
+        let is_used = (self.in_flight() + flight.weight) * 2 >= self.limit;
+        let is_overtaken = flight.end < self.stored;
+        (self.base, self.stored) = (Some(base), self.stored.max(flight.end));
+        self.on_read(flight);
+
+        let (queued, load) = (round_trip - base, flight.load);
+        // The front of a burst meets no queue, and says little about what a full window would.
+        let queued_when_full = queued.as_micros() * self.limit.max(load) as u128 / load as u128;
+        if queued_when_full < GROW_BELOW.as_micros() && is_used {
+            self.limit = (self.limit + flight.weight).min(CEILING);
+        } else if queued > SHRINK_ABOVE && !is_overtaken && self.may_cut(sent_at, now) {
+            let sheds = self.busy_at.is_some_and(|busy_at| now - busy_at < BUSY_MEMORY);
+            let floor = if sheds { REQUEST_WEIGHT } else { FLOOR };
+            if self.limit > floor {
+                self.limit = (self.limit * 2 / 3).max(floor);
+            } else {
+                // Little is in flight and it is still slow, so the path itself has changed.
+                self.base = Some(round_trip);
+            }
+        }
+    }
+
+    /// The broker turned away a request for flow control.
+    pub(super) fn on_busy(&mut self, sent_at: Instant, now: Instant) {
+        // A cut for delay may have been too gentle, so only one for the same cause counts.
+        if self.busy_at.is_none_or(|busy_at| sent_at >= busy_at) {
+            (self.busy_at, self.last_cut) = (Some(now), Some(now));
+            self.limit = (self.limit.min(self.unanswered + REQUEST_WEIGHT) / 2).max(REQUEST_WEIGHT);
+        }
+    }
+
+    /// Allows one cut for each round trip.
+    fn may_cut(&mut self, sent_at: Instant, now: Instant) -> bool {
+        let may_cut = self.last_cut.is_none_or(|last_cut| sent_at >= last_cut);
+        if may_cut {
+            self.last_cut = Some(now);
+        }
+        may_cut
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overtaken_request_leaves_room_for_others() {
+        let mut window = Window::default();
+        let stuck = window.take(INITIAL);
+        assert!(!window.has_room());
+        window.on_read(window.mark());
+        assert!(window.has_room());
+
+        let next = window.take(100);
+        window.release(stuck);
+        assert_eq!((next.load, window.in_flight()), (100, 100));
+    }
+}

@@ -1,0 +1,69 @@
+//! A message or a batch, from its acceptance to its outcome.
+
+use std::time::Instant;
+
+use rmq_proto::MessageId;
+use smallvec::SmallVec;
+
+use super::feedback::Load;
+use crate::error::{Attempt, Stored};
+use crate::prepare::Prepared;
+use crate::receipt::Receipts;
+
+/// One id for each message of a submission.
+pub(crate) type Ids = SmallVec<[MessageId; 1]>;
+
+pub(crate) struct Pending<T> {
+    pub(crate) prepared: Prepared,
+    pub(crate) ids: Ids,
+    pub(crate) sender: Sender<T>,
+    pub(crate) accepted_at: Instant,
+    pub(crate) deadline: Instant,
+    /// Absent until something goes wrong.
+    pub(crate) history: Option<Box<History>>,
+}
+
+pub(crate) enum Sender<T> {
+    User { token: T, load: Load },
+    Tracer { records: u64 },
+}
+
+#[derive(Default)]
+pub(crate) struct History {
+    pub(crate) attempts: Vec<Attempt>,
+    /// How many attempts count toward `max_attempts`.
+    pub(crate) used: u8,
+    /// How many were free, since they met no master.
+    pub(crate) free: u32,
+    /// The most that any attempt may have done. It never falls.
+    pub(crate) stored: Stored,
+    /// From an attempt that was stored, but not durably.
+    pub(crate) receipts: Receipts,
+}
+
+impl<T> Pending<T> {
+    #[inline(always)]
+    pub(crate) fn new(now: Instant, prepared: Prepared, ids: Ids, sender: Sender<T>) -> Self {
+        let deadline = prepared.deadline().unwrap_or_else(|| now + prepared.timeout);
+        Self { prepared, ids, sender, accepted_at: now, deadline, history: None }
+    }
+
+    #[inline]
+    pub(crate) fn attempts(&self) -> &[Attempt] {
+        self.history.as_ref().map_or(&[], |history| &history.attempts)
+    }
+
+    #[inline]
+    pub(crate) fn attempts_used(&self) -> u8 {
+        self.history.as_ref().map_or(0, |history| history.used)
+    }
+
+    #[inline]
+    pub(crate) fn stored(&self) -> Stored {
+        self.history.as_ref().map_or(Stored::No, |history| history.stored)
+    }
+
+    pub(crate) fn history_mut(&mut self) -> &mut History {
+        self.history.get_or_insert_default()
+    }
+}

@@ -1,0 +1,175 @@
+//! The one way out for a user's message: its outcome, its report, and what it leaves behind.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rmq_proto::frame::Frame;
+use rmq_proto::response::SendResponse;
+use rmq_proto::{DecodeError, OffsetId};
+use smallvec::SmallVec;
+
+use super::common::{Context, Pending, Sender, Size};
+use crate::error::{Attempt, Error, Outcome, SendError, Stored};
+use crate::intercept::{Observation, Report, SendReport};
+use crate::prepare::{Part, Spent};
+use crate::receipt::{Ack, Queue, Receipt, Receipts};
+use crate::stats::Stats;
+use crate::style::SendStyle;
+
+pub(crate) struct Settled<T> {
+    pub(crate) token: T,
+    pub(crate) outcome: Outcome,
+    pub(crate) observation: Option<Observation>,
+    /// Room that stays taken until the observation has been delivered and any callback has run.
+    pub(crate) retained: Size,
+}
+
+pub(crate) struct Reporter<T> {
+    settled: VecDeque<Settled<T>>,
+    spent: Spent,
+}
+
+impl<T> Default for Reporter<T> {
+    fn default() -> Self {
+        Self { settled: VecDeque::new(), spent: Spent::default() }
+    }
+}
+
+impl<T> Reporter<T> {
+    /// A broker stored the message in `queue`, or it was one-way and has been written.
+    #[inline(always)]
+    pub(crate) fn succeeded(
+        &mut self,
+        (cx, stats): (&mut Context, &mut Stats),
+        pending: Pending<T>,
+        receipts: Receipts,
+        queue: &Queue,
+    ) {
+        let report = report(cx, &pending, pending.attempts(), || Some(queue.clone()));
+        let counter =
+            if receipts.is_empty() { &mut stats.written_oneway } else { &mut stats.acknowledged };
+        *counter += pending.ids.len() as u64;
+        self.finish(cx, pending.sender, report, Ok(receipts));
+        pending.prepared.spend(&mut self.spent);
+    }
+
+    /// The message's history says whether it may be stored.
+    pub(crate) fn failed(
+        &mut self,
+        (cx, stats): (&mut Context, &mut Stats),
+        mut pending: Pending<T>,
+        cause: Error,
+    ) {
+        let history = *pending.history.take().unwrap_or_default();
+        let (stored, counter) = match history.stored {
+            Stored::No => (Stored::No, &mut stats.failed_not_stored),
+            Stored::Yes if !history.receipts.is_empty() => {
+                (Stored::Yes, &mut stats.failed_not_durable)
+            }
+            // Without a readable receipt there is nothing to show for the broker's word.
+            Stored::Maybe | Stored::Yes => (Stored::Maybe, &mut stats.failed_maybe_stored),
+        };
+        *counter += pending.ids.len() as u64;
+        let queue =
+            |last: &Attempt| Some(Queue { broker: last.broker.clone()?, id: last.queue_id? });
+        let report = report(cx, &pending, &history.attempts, || {
+            history.attempts.iter().rev().find_map(queue)
+        });
+
+        let mut error: SendError = pending.prepared.fail_with_ids(cause, &pending.ids);
+        (error.0.stored, error.0.attempts, error.0.receipts) =
+            (stored, history.attempts, history.receipts);
+        self.finish(cx, pending.sender, report, Err(error));
+    }
+
+    #[inline]
+    pub(crate) fn poll(&mut self) -> Option<Settled<T>> {
+        self.settled.pop_front()
+    }
+
+    pub(crate) fn has_settled(&self) -> bool {
+        !self.settled.is_empty()
+    }
+
+    pub(crate) fn spent(&mut self) -> &mut Spent {
+        &mut self.spent
+    }
+
+    #[inline(always)]
+    fn finish(
+        &mut self,
+        cx: &mut Context,
+        sender: Sender<T>,
+        report: Option<Box<SendReport>>,
+        outcome: Outcome,
+    ) {
+        let Sender::User { token, load } = sender else { return };
+        // An error and a report hold the message. A receipt holds next to nothing.
+        let retained = match (report.is_some(), load.has_callback) {
+            (false, false) => Size::default(),
+            (false, true) if outcome.is_ok() => Size { bytes: 0, ..load.size },
+            _ => load.size,
+        };
+        let change = cx.feedback.of(&load);
+        change.freed += load.size;
+        change.retained += retained;
+        change.left += load.weight;
+        change.has_succeeded |= outcome.is_ok();
+
+        let observation = report.map(|mut report| {
+            report.outcome = outcome.clone();
+            Observation::new(&cx.settings.interceptors, Report::Send(*report))
+        });
+        self.settled.push_back(Settled { token, outcome, observation, retained });
+    }
+}
+
+#[inline]
+fn report<T>(
+    cx: &Context,
+    pending: &Pending<T>,
+    attempts: &[Attempt],
+    queue: impl FnOnce() -> Option<Queue>,
+) -> Option<Box<SendReport>> {
+    (!cx.settings.interceptors.is_empty()).then(|| {
+        Box::new(SendReport {
+            style: pending.prepared.style,
+            messages: pending.prepared.parts.iter().map(Part::as_intercepted).collect(),
+            attempts: attempts.to_vec(),
+            queue: queue(),
+            elapsed: cx.now.saturating_duration_since(pending.accepted_at),
+            outcome: Ok(Receipts::default()),
+        })
+    })
+}
+
+/// Reads the response to a request of `count` messages, one of which is `sample`. It was sent to
+/// `queue`, whose id is a logical one if `is_static`.
+pub(crate) fn read_ack<T>(
+    frame: &Frame<'_>,
+    (sample, count): (&Pending<T>, usize),
+    (topic, mut queue): (smol_str::SmolStr, Queue),
+    is_static: bool,
+) -> Result<Arc<Ack>, DecodeError> {
+    let response = SendResponse::decode(&frame.fields, count)?;
+    let is_half = sample.prepared.style == SendStyle::Transaction;
+    if is_half {
+        // A transaction can only be ended by the position in this id.
+        response.offset_ids.parse::<OffsetId>()?;
+    }
+    // For a delayed or half message the response names an internal queue.
+    if !(is_half || is_static || sample.prepared.first().message.options().delay.is_some()) {
+        queue.id = response.queue_id;
+    }
+    Ok(Arc::new(Ack::new(topic, queue, count, &response)))
+}
+
+/// A merged message is entry `index` of its request; a batch is its request's only submission.
+#[inline]
+pub(crate) fn receipts<T>(pending: &Pending<T>, index: usize, ack: &Arc<Ack>) -> Receipts {
+    let receipt = |(id, index): (&_, _)| Receipt { id: *id, index, ack: ack.clone() };
+    Receipts(match &pending.ids[..] {
+        [only] => SmallVec::from_buf([receipt((only, index))]),
+        ids => ids.iter().zip(index..).map(receipt).collect(),
+    })
+}
