@@ -23,10 +23,12 @@
 mod load;
 #[cfg(doctest)]
 mod manual;
+mod measure;
 mod producer;
 mod runtime;
 mod transaction;
 
+pub use measure::{Call, Goodput, Latency};
 pub use producer::{Delivery, Producer};
 pub use rmq_producer_core::types::*;
 pub use runtime::Runtime;
