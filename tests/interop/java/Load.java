@@ -14,7 +14,7 @@ import org.apache.rocketmq.common.message.MessageClientIDSetter;
 
 /** Synchronous sends at a steady rate, by a producer with default settings. */
 final class Load {
-    private record Plan(String topic, int perSecond, int threads) {}
+    private record Plan(String topic, int perSecond, int threads, int padding, int timeoutMillis) {}
     private record Handle(long load) {}
     private record Send(long sequence, String id, long dueMicros, long startMicros, long endMicros, String error) {}
 
@@ -38,6 +38,9 @@ final class Load {
     }
 
     private Load(Plan plan) throws Exception {
+        if (plan.timeoutMillis > 0) {
+            producer.setSendMsgTimeout(plan.timeoutMillis);
+        }
         for (int i = 0; i < plan.threads; i++) {
             threads.add(new Thread(() -> {
                 while (!stopped) {
@@ -53,7 +56,7 @@ final class Load {
     }
 
     private Send send(Plan plan, long sequence) {
-        var message = new Message(plan.topic, Long.toString(sequence).getBytes(StandardCharsets.UTF_8));
+        var message = new Message(plan.topic, ("0".repeat(plan.padding) + sequence).getBytes(StandardCharsets.UTF_8));
         MessageClientIDSetter.setUniqID(message);
         long due = sequence * 1_000_000 / plan.perSecond;
         long start = due;

@@ -107,10 +107,29 @@ impl Cluster {
     /// Starts `per_second` synchronous sends a second, shared by `threads` threads, from a new
     /// producer with default settings. Sends that fall behind are made up for.
     pub fn java_load(&self, topic: &str, per_second: u32, threads: u32) -> Result<JavaLoad<'_>> {
+        self.java_load_with(topic, per_second, threads, 0, None)
+    }
+
+    /// [`java_load`](Self::java_load), with `padding` zeros before each body's number, and with a
+    /// send timeout other than the default.
+    pub fn java_load_with(
+        &self,
+        topic: &str,
+        per_second: u32,
+        threads: u32,
+        padding: usize,
+        timeout: Option<Duration>,
+    ) -> Result<JavaLoad<'_>> {
         if per_second == 0 || threads == 0 {
             return Err(Error::Unsupported("a load needs a rate and a thread"));
         }
-        let plan = json!({"topic": topic, "perSecond": per_second, "threads": threads});
+        let plan = json!({
+            "topic": topic,
+            "perSecond": per_second,
+            "threads": threads,
+            "padding": padding,
+            "timeoutMillis": timeout.unwrap_or_default().as_millis(),
+        });
         Ok(JavaLoad { cluster: self, handle: self.peer.call("start_load", plan)? })
     }
 

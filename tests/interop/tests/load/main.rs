@@ -6,6 +6,7 @@ mod common;
 
 mod failures;
 mod ordering;
+mod overload;
 mod volume;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
