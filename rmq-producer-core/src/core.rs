@@ -360,7 +360,7 @@ impl<T> Core<T> {
         }
         let (logs, spent) = self.machine.leftovers();
         logs.drain(..).for_each(Log::emit);
-        drop(spent.take());
+        spent.clear();
     }
 
     fn collect_events(&mut self) {

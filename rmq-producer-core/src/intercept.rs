@@ -64,7 +64,7 @@ pub struct SendReport {
     /// How it was sent.
     pub style: SendStyle,
     /// The message or the batch, as the interceptors left it; if it was never accepted, as the
-    /// caller passed it in.
+    /// caller passed it in, but with no body while such reports are far behind.
     pub messages: Vec<Message>,
     /// The attempts that failed, in order.
     pub attempts: Vec<Attempt>,

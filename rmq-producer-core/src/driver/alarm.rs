@@ -4,16 +4,14 @@ use std::pin::Pin;
 use std::task::Context;
 use std::time::{Duration, Instant};
 
-/// After a gap this long between turns, the process may have been stopped.
-const GAP: Duration = Duration::from_millis(20);
-/// A sleep of this length has the runtime look at its sockets.
+/// A timer that is later than this may have been stopped with its process. A sleep of this length
+/// has the runtime look at its sockets.
 const GRACE: Duration = Duration::from_millis(2);
 
 /// `S` is the runtime's sleep.
 pub(super) struct Alarm<S> {
     /// May ring early: it is replaced only by an earlier one, so it is rarely touched.
     sleep: Option<(Instant, S)>,
-    last_turn: Instant,
     grace_until: Option<Instant>,
 }
 
@@ -28,24 +26,19 @@ pub(super) enum Judgement {
 }
 
 impl<S: Future<Output = ()> + Unpin> Alarm<S> {
-    pub(super) fn new(now: Instant) -> Self {
-        Self { sleep: None, last_turn: now, grace_until: None }
+    pub(super) fn new() -> Self {
+        Self { sleep: None, grace_until: None }
     }
 
-    /// `is_at_stake` says whether something is due while responses are awaited.
-    pub(super) fn begin_turn(
-        &mut self,
-        now: Instant,
-        is_at_stake: impl FnOnce() -> bool,
-    ) -> Judgement {
-        let gap = now.saturating_duration_since(std::mem::replace(&mut self.last_turn, now));
+    /// `timeout` is the machine's next one, if it awaits responses.
+    pub(super) fn begin_turn(&mut self, now: Instant, timeout: Option<Instant>) -> Judgement {
         match self.grace_until {
             Some(until) if now < until => Judgement::NotYet,
             Some(_) => {
                 self.grace_until = None;
                 Judgement::AfterReading
             }
-            None if gap > GAP && is_at_stake() => {
+            None if timeout.is_some_and(|timeout| timeout + GRACE < now) => {
                 self.grace_until = Some(now + GRACE);
                 Judgement::NotYet
             }

@@ -12,7 +12,7 @@ use super::inbox::{Command, Completion, Request};
 use super::runtime::{Local, LocalRuntime, Runtime, run_blocking};
 use super::shared::Shared;
 use super::start::{Plan, current};
-use super::submit::{refused, submit, submit_now};
+use super::submit::{submit, submit_now};
 use crate::config::{Config, MAX_DURATION};
 use crate::error::{Error, Outcome, RequestError, SendError};
 use crate::machine::Answer;
@@ -107,7 +107,7 @@ impl<R> Producer<R> {
         let (shared, (sender, outcome)) = (self.shared(), oneshot::async_channel());
         let id = (self.prepare(message, SendStyle::Enqueue))
             .and_then(|prepared| submit_now(shared, prepared, Completion::Channel(sender)))
-            .map_err(|error| refused(shared, SendStyle::Enqueue, error))?;
+            .inspect_err(|error| shared.report_refusal(SendStyle::Enqueue, error))?;
         Ok(Delivery::new(id, outcome))
     }
 

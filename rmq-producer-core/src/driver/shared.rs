@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
+use bytes::Bytes;
 use rmq_proto::compress::Compressor;
 
 use super::inbox::{Command, Inbox, Request};
@@ -12,15 +13,19 @@ use super::runtime::Threads;
 use super::sync::{Mutex, lock};
 use super::worker::{Urgency, Worker};
 use crate::config::Settings;
-use crate::error::Error;
+use crate::error::{Error, SendError};
+use crate::intercept::Observation;
 use crate::log::Log;
 use crate::machine::{Admission, Answer, Size};
 use crate::prepare::{Preparer, Spent};
 use crate::stats::Stats;
+use crate::style::SendStyle;
 use crate::user_code::contain;
 
 /// Log events are dropped while the subscriber is this many turns behind.
 const MAX_LOG_BACKLOG: usize = 4096;
+/// Refusals take no room, so past this many they go unheard.
+const MAX_REFUSAL_BACKLOG: usize = 1 << 16;
 /// Bodies that wait to be dropped take no room up to this size, or an eighth of the limit.
 const FREE_SPENT_BYTES: usize = 1 << 20;
 
@@ -32,8 +37,12 @@ pub(super) struct Shared {
     callbacks: Arc<Worker>,
     /// Runs the subscriber and destructors, which a slow callback must not hold up.
     cleanup: Arc<Worker>,
-    /// The size of what waits there to be dropped.
+    /// What waits there to be dropped, and the room that it has retained.
+    spent: Mutex<(Spent, Size)>,
+    /// The size of that, and of what is being dropped.
     spent_bytes: AtomicUsize,
+    /// The size of the bodies in reports of refusals, which have no room of their own.
+    refused_bytes: AtomicUsize,
     /// One for each thread that has ever compressed at the same time as the others.
     compressors: Mutex<Vec<Compressor>>,
 }
@@ -46,7 +55,9 @@ impl Shared {
             inbox: Mailbox::new(Inbox::new(admission)),
             callbacks: Arc::default(),
             cleanup: Arc::default(),
+            spent: Mutex::default(),
             spent_bytes: AtomicUsize::new(0),
+            refused_bytes: AtomicUsize::new(0),
             compressors: Mutex::default(),
         }
     }
@@ -106,10 +117,6 @@ impl Shared {
         self.run(&self.callbacks, Urgency::Now, job);
     }
 
-    pub(super) fn callback_backlog(&self) -> usize {
-        self.callbacks.backlog()
-    }
-
     /// User code has finished with messages that had settled.
     pub(super) fn free_retained(&self, size: Size) {
         if !size.is_zero() {
@@ -135,20 +142,55 @@ impl Shared {
 
     /// The room that `spent` must keep until it is dropped: none, unless that has fallen behind.
     pub(super) fn room_for(&self, spent: &Spent) -> Size {
-        let free = FREE_SPENT_BYTES.max(self.settings().max_held_bytes / 8);
-        let is_behind = self.spent_bytes.load(Ordering::Relaxed) > free;
+        let is_behind = self.spent_bytes.load(Ordering::Relaxed) > self.free_spent_bytes();
         Size { messages: 0, bytes: if is_behind { spent.bytes() } else { 0 } }
     }
 
-    /// Drops `spent`, and then frees the room that it has `retained`.
-    pub(super) fn discard_spent(self: &Arc<Self>, spent: Spent, retained: Size) {
-        let (shared, bytes) = (self.clone(), spent.bytes());
-        let backlog = self.spent_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        let urgency = if backlog > FREE_SPENT_BYTES { Urgency::Now } else { Urgency::Soon };
-        self.run(&self.cleanup, urgency, move || {
-            drop(spent);
-            shared.spent_bytes.fetch_sub(bytes, Ordering::Relaxed);
-            shared.free_retained(retained);
+    /// Empties `spent` into the worker, which then frees the room that it has `retained`.
+    pub(super) fn discard_spent(self: &Arc<Self>, spent: &mut Spent, retained: Size) {
+        if spent.bytes() == 0 {
+            return;
+        }
+        let backlog = self.spent_bytes.fetch_add(spent.bytes(), Ordering::Relaxed) + spent.bytes();
+        let was_empty = {
+            let waiting = &mut *lock(&self.spent);
+            let was_empty = waiting.0.bytes() == 0;
+            waiting.0.append(spent);
+            waiting.1 += retained;
+            was_empty
+        };
+        if was_empty {
+            let shared = self.clone();
+            self.run(&self.cleanup, Urgency::Soon, move || {
+                let (spent, retained) = std::mem::take(&mut *lock(&shared.spent));
+                let bytes = spent.bytes();
+                drop(spent);
+                shared.spent_bytes.fetch_sub(bytes, Ordering::Relaxed);
+                shared.free_retained(retained);
+            });
+        }
+        if backlog > self.free_spent_bytes() / 2 {
+            self.cleanup.hurry();
+        }
+    }
+
+    /// Lets the interceptors hear of a send that was never accepted.
+    pub(super) fn report_refusal(self: &Arc<Self>, style: SendStyle, error: &SendError) {
+        if self.settings().interceptors.is_empty()
+            || self.callbacks.backlog() >= MAX_REFUSAL_BACKLOG
+        {
+            return;
+        }
+        let (mut error, waiting) = (error.clone(), self.refused_bytes.load(Ordering::Relaxed));
+        if waiting > self.settings().max_held_bytes / 8 {
+            error.0.messages.iter_mut().for_each(|message| message.body = Bytes::new());
+        }
+        let bytes = error.messages().iter().map(|message| message.body.len()).sum();
+        self.refused_bytes.fetch_add(bytes, Ordering::Relaxed);
+        let (shared, observation) = (self.clone(), self.preparer.observe_refusal(style, &error));
+        self.run_callbacks(move || {
+            observation.into_iter().for_each(Observation::deliver);
+            shared.refused_bytes.fetch_sub(bytes, Ordering::Relaxed);
         });
     }
 
@@ -160,6 +202,10 @@ impl Shared {
     /// The same for log events and destructors.
     pub(super) async fn cleanup_done(&self) {
         self.done(&self.cleanup).await;
+    }
+
+    fn free_spent_bytes(&self) -> usize {
+        FREE_SPENT_BYTES.max(self.settings().max_held_bytes / 8)
     }
 
     async fn done(&self, worker: &Arc<Worker>) {

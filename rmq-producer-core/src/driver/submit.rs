@@ -1,6 +1,7 @@
 //! A message's way from the caller into the inbox: at once if it can, else by waiting.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
@@ -19,8 +20,6 @@ const OFFLOAD_FROM: usize = 64 << 10;
 /// A loop of `enqueue` never has to wait while there is room, so it yields once the task has this
 /// much to look at.
 const YIELD_AFTER: usize = 256 << 10;
-/// Refusals take no room, so past this many they go unheard.
-const MAX_REFUSAL_BACKLOG: usize = 2048;
 
 /// What the caller is able to wait for.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +52,7 @@ type Tried = Result<MessageId, Box<(Submission, Stall)>>;
 /// future small: the rest is boxed.
 #[inline(always)]
 pub(super) fn submit(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     prepared: Result<Prepared, SendError>,
     style: SendStyle,
     completion: Completion,
@@ -79,7 +78,7 @@ pub(super) fn submit(
             Ok(Err(stalled)) => Box::pin(submit_slowly(shared, stalled)).await,
             Err(error) => Err(error),
         };
-        result.map_err(|error| refused(shared, style, error))
+        result.inspect_err(|error| shared.report_refusal(style, error))
     }
 }
 
@@ -108,17 +107,6 @@ pub(super) fn submit_now(
             prepared.fail(cause)
         },
     )
-}
-
-/// Lets the interceptors hear of a send that was never accepted.
-#[cold]
-pub(super) fn refused(shared: &Shared, style: SendStyle, error: SendError) -> SendError {
-    if let Some(observation) = shared.preparer.observe_refusal(style, &error)
-        && shared.callback_backlog() < MAX_REFUSAL_BACKLOG
-    {
-        shared.run_callbacks(|| observation.deliver());
-    }
-    error
 }
 
 #[inline(always)]

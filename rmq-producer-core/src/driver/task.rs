@@ -23,7 +23,7 @@ use crate::error::Error;
 use crate::log::log;
 use crate::machine::{Call, Event, Io, Machine, MessageKey, Pending, Sender};
 use crate::prepare::Compressed;
-use crate::user_code::catch;
+use crate::user_code::contain;
 
 /// One turn takes this many commands at most.
 const MAX_COMMANDS: usize = 4096;
@@ -65,9 +65,8 @@ impl<H: Host> Future for Task<H> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let (now, task) = (self.host.threads().now(), &mut *self);
         task.machine.set_now(now);
-        let is_due = || task.machine.next_timeout().is_some_and(|timeout| timeout <= now);
-        let judgement =
-            task.alarm.begin_turn(now, || task.machine.has_requests_in_flight() && is_due());
+        let timeout = task.machine.next_timeout().filter(|_| task.machine.has_requests_in_flight());
+        let judgement = task.alarm.begin_turn(now, timeout);
 
         let (waker, arrivals) = task.take_commands(cx.waker());
         task.links.advance(cx.waker(), &mut task.machine, judgement == Judgement::AfterReading);
@@ -102,7 +101,7 @@ impl<H: Host> Task<H> {
         Self {
             #[cfg(feature = "metrics")]
             metrics: super::metrics::Publisher::new(&shared.settings().group, machine.now()),
-            alarm: Alarm::new(machine.now()),
+            alarm: Alarm::new(),
             host,
             shared,
             machine,
@@ -234,8 +233,7 @@ impl<H: Host> Task<H> {
         }
         self.start_compression();
         let (logs, spent) = self.machine.leftovers();
-        let (logs, spent) = (std::mem::take(logs), spent.take());
-        let retained = spent.as_ref().map(|spent| self.shared.room_for(spent)).unwrap_or_default();
+        let (logs, retained) = (std::mem::take(logs), self.shared.room_for(spent));
 
         // Room is freed, and counters are up to date, before any caller hears.
         let (mut has_work, mut called) = (waker.is_none() || !self.commands.is_empty(), Vec::new());
@@ -259,7 +257,7 @@ impl<H: Host> Task<H> {
         if !logs.is_empty() {
             self.shared.log(logs);
         }
-        spent.into_iter().for_each(|spent| self.shared.discard_spent(spent, retained));
+        self.shared.discard_spent(self.machine.leftovers().1, retained);
         self.returning += deliver(&self.shared, std::iter::from_fn(|| self.machine.poll_settled()));
         called.into_iter().for_each(|waiter| drop(waiter.send(())));
         while let Some(event) = self.machine.poll_event() {
@@ -282,7 +280,7 @@ impl<H: Host> Task<H> {
             self.shared.threads.spawn_blocking(Box::new(move || {
                 job.result =
                     job.shared.with_compressor(|compressor| Compressed::of(&body, compressor));
-                let _ = catch(|| drop(body));
+                contain("destructor", || drop(body));
                 drop(job);
             }));
         }

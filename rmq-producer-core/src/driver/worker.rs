@@ -50,18 +50,24 @@ impl Worker {
     pub(super) fn push(self: &Arc<Self>, job: Job, urgency: Urgency) -> Option<Shift> {
         let mut state = lock(&self.state);
         state.jobs.push_back(job);
-        match (state.activity, urgency) {
-            (Activity::Absent, _) => {
-                state.activity = Activity::Starting;
-                return Some(Shift(self.clone()));
-            }
-            (Activity::Lingering, Urgency::Now) => {
-                state.activity = Activity::Starting;
-                self.has_jobs.notify_one();
-            }
-            _ => {}
+        if state.activity == Activity::Absent {
+            state.activity = Activity::Starting;
+            return Some(Shift(self.clone()));
+        }
+        drop(state);
+        if urgency == Urgency::Now {
+            self.hurry();
         }
         None
+    }
+
+    /// Ends the thread's lingering, if it has jobs.
+    pub(super) fn hurry(&self) {
+        let mut state = lock(&self.state);
+        if state.activity == Activity::Lingering && !state.jobs.is_empty() {
+            state.activity = Activity::Starting;
+            self.has_jobs.notify_one();
+        }
     }
 
     /// How many jobs wait.

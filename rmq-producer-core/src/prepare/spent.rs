@@ -33,18 +33,22 @@ impl Spent {
         self.bytes
     }
 
-    /// All that it holds, if anything.
-    pub(crate) fn take(&mut self) -> Option<Self> {
-        (self.bytes > 0).then(|| {
-            let bodies = Vec::with_capacity(self.bodies.len());
-            std::mem::replace(self, Self { bodies, messages: Vec::new(), bytes: 0 })
-        })
+    pub(crate) fn append(&mut self, other: &mut Self) {
+        self.bodies.append(&mut other.bodies);
+        self.messages.append(&mut other.messages);
+        self.bytes += std::mem::take(&mut other.bytes);
+    }
+
+    /// Runs the destructors. A panic in one changes nothing.
+    pub(crate) fn clear(&mut self) {
+        self.bodies.drain(..).for_each(|body| contain("destructor", || drop(body)));
+        self.messages.drain(..).for_each(|message| contain("destructor", || drop(message)));
+        self.bytes = 0;
     }
 }
 
 impl Drop for Spent {
     fn drop(&mut self) {
-        self.bodies.drain(..).for_each(|body| contain("destructor", || drop(body)));
-        self.messages.drain(..).for_each(|message| contain("destructor", || drop(message)));
+        self.clear();
     }
 }

@@ -130,6 +130,11 @@ impl Producer {
         wait!(&self.0, |producer| producer.probe())
     }
 
+    /// Checks the routes of `topics`, and their brokers.
+    pub fn ready<const N: usize>(&self, topics: [&str; N]) -> Result<(), Error> {
+        wait!(&self.0, |producer| producer.ready(topics))
+    }
+
     /// Waits for the outcomes of the messages accepted so far.
     pub fn flush(&self) -> Result<(), Error> {
         wait!(&self.0, |producer| producer.flush())

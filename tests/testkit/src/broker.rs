@@ -92,9 +92,11 @@ impl Broker {
     pub fn wait_for_producer(&self, group: &str) -> Registration {
         let mut found = None;
         let what = format!("a producer of the group {group} at {:?}", self.server);
+        // A producer with no transactions registers beside its group.
+        let is_of_group = |name: &str| name.strip_suffix("|plain").unwrap_or(name) == group;
         let look = |state: &crate::state::State| {
             let registrations = state.brokers[self.index].registrations();
-            found = registrations.iter().rfind(|known| known.group == group).cloned();
+            found = registrations.iter().rfind(|known| is_of_group(&known.group)).cloned();
             found.iter().len()
         };
         self.state.wait_for_count(self.timeout, format_args!("{what}"), look, 1..);

@@ -66,9 +66,9 @@ impl Connector {
     ) -> io::Result<TlsStream<S>> {
         let config = match self.source.clone() {
             Source::Fixed(config) => config,
-            Source::Files(files) => {
-                run_blocking(runtime.threads(), move || files.current()).await.ok_or(io::ErrorKind::Interrupted)?
-            }
+            Source::Files(files) => run_blocking(runtime.threads(), move || files.current())
+                .await
+                .ok_or(io::ErrorKind::Interrupted)?,
         };
         let name =
             self.server_name.clone().map_or_else(|| address.host().to_owned().try_into(), Ok);

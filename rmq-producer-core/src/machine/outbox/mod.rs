@@ -351,6 +351,9 @@ impl<T> Outbox<T> {
                 break;
             }
             self.messages.leave(&mut self.lanes, id, place);
+            if is_first && may_merge {
+                sending.messages.reserve(self.lanes[id].count.min(most).min(size_limit / 128));
+            }
             if let Sender::User { load, .. } = &mut self.messages[key].pending.sender
                 && load.weight > 0
             {

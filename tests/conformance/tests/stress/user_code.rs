@@ -172,7 +172,8 @@ fn calls_the_producer(runtime: Runtime, place: Place) {
         report.send((accepted, delivery, again.send(to_b("sent")))).unwrap();
     });
     let (accepted, delivery, sent) = next(&reported);
-    assert_eq!(accepted, 3);
+    // The warning about a stopped broker may come before the third message.
+    assert!((2..=3).contains(&accepted), "{accepted}");
     stored_at(&cluster, &[delivery.unwrap().wait().unwrap(), sent.unwrap()]);
     assert_works(&producer);
 }

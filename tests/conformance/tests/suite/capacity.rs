@@ -92,15 +92,18 @@ fn a_slow_broker_slows_the_caller_and_expires_nothing(runtime: Runtime) {
     let (cluster, producer) = start(runtime);
     let kilobyte = || Message::new(TOPIC, vec![7; 1024]);
     hold(&cluster.broker("a"), SEND);
-    let backlog = Vec::from_iter(std::iter::from_fn(|| producer.try_enqueue(kilobyte()).ok()));
-    assert!(producer.stats().held_bytes < 1 << 20, "the limit is 64 MiB, but nothing has left");
+    let backlog: Vec<_> = (0..1024).map(|_| producer.try_enqueue(kilobyte()).unwrap()).collect();
 
     let brief = kilobyte().timeout(4 * BRIEF);
     thread::scope(|scope| {
         let enqueued = scope.spawn(|| producer.enqueue(brief.clone()).unwrap().wait());
-        // The deadline of a send runs while it waits for room, and that of an enqueue does not.
+        // The deadline of a send runs while it waits, and that of an enqueue does not.
         let error = producer.send(brief.clone().timeout(5 * BRIEF)).unwrap_err();
-        assert_matches!(error.cause(), Error::TimedOut(Waiting::Room));
+        assert_matches!(
+            (error.cause(), error.stored()),
+            (Error::TimedOut(Waiting::Turn), Stored::No)
+        );
+        assert_eq!(producer.stats().accepted, 1024 + 1, "the enqueue has not waited");
         let_go(&cluster.broker("a"));
         enqueued.join().unwrap().unwrap();
     });
@@ -119,16 +122,15 @@ fn slow_callbacks_slow_the_caller(runtime: Runtime) {
         });
         eventually("a full backlog of callbacks", || {
             let stats = producer.stats();
-            stats.acknowledged >= 8 && stats.held_messages == 0
+            stats.acknowledged == 7 && stats.held_messages == 7
         });
-        // The sockets are still served, and nothing more is taken in.
-        (0..20).for_each(|_| producer.probe().unwrap());
-        assert_full(&producer, message(0));
-        assert!(producer.stats().accepted <= 16, "{:?}", producer.stats());
+        // Others are still served from the reserve, and that caller gets no more in.
+        (0..20).for_each(|n| _ = producer.send(message(n)).unwrap());
+        assert_eq!(producer.stats().accepted, 7 + 20);
         gate.open();
     });
     producer.close().unwrap();
-    assert_eq!(producer.stats().acknowledged, 200);
+    assert_eq!(producer.stats().acknowledged, 220);
 }
 
 fn a_panic_in_a_callback_changes_nothing(runtime: Runtime) {

@@ -133,6 +133,7 @@ fn a_message_may_hold_the_last_handle_of_another_producer(runtime: Runtime) {
     let ours = producer.enqueue(message(0).selector(selector)).unwrap();
     let_go(&cluster.broker("a"));
     ours.wait().unwrap();
+    producer.close().unwrap();
     assert!(runtime != Runtime::Blocking || theirs.is_settled());
     theirs.wait().unwrap();
     other_cluster.broker("a").wait_for_open_connections(0);

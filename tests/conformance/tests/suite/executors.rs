@@ -1,13 +1,19 @@
 //! How the adapters live with their runtimes.
 
+use std::io::{self, IoSlice};
+use std::net::TcpStream;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Poll};
+use std::thread::{self, ThreadId};
 
 use rmq_async_std::smol::Smol;
 use rmq_async_std::{AsyncIo, Executor};
 use rmq_conformance::{Error, Stored, TransactionState};
 use rmq_producer_core::driver;
 use rmq_testkit::{Cluster, Reply};
+use smol::io::{AsyncRead, AsyncWrite};
 
 use crate::recorders;
 use crate::support::*;
@@ -134,21 +140,36 @@ fn the_blocking_producer_works_inside_a_tokio_task() {
     assert_eq!(bodies(&cluster), ["0", "1"]);
 }
 
-#[test]
-#[cfg(target_os = "linux")]
-fn a_lone_blocking_caller_writes_its_own_messages() {
-    fn written_by_this_thread() -> usize {
-        let io = std::fs::read_to_string("/proc/thread-self/io").unwrap();
-        io.lines().find_map(|line| line.strip_prefix("wchar: ")).unwrap().parse().unwrap()
+/// A socket that says which thread last wrote to it.
+struct Witness(smol::Async<TcpStream>, Arc<Mutex<Option<ThreadId>>>);
+
+impl driver::Socket for Witness {
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
     }
-    let cluster = one_broker();
-    let producer = rmq_blocking::Producer::connect(config(&cluster).compress(false)).unwrap();
-    // The kernel counts `writev`, which a body that is too large to be copied needs.
-    let large = rmq_blocking::Message::new(TOPIC, vec![7; 32 << 10]);
+
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        data: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        *self.1.lock().unwrap() = Some(thread::current().id());
+        Pin::new(&mut self.0).poll_write_vectored(cx, data)
+    }
+}
+
+#[test]
+fn a_lone_blocking_caller_writes_its_own_messages() {
+    let (cluster, writer) = (one_broker(), Arc::new(Mutex::new(None)));
+    let witness = writer.clone();
+    let config = config(&cluster).dialer(move |address| {
+        let (address, writer) = (address.to_socket_addr().unwrap(), witness.clone());
+        async move { Ok(Witness(smol::Async::<TcpStream>::connect(address).await?, writer)) }
+    });
+    let producer = rmq_blocking::Producer::connect(config).unwrap();
     let is_own = |_: &_| {
-        let before = written_by_this_thread();
-        producer.send(large.clone()).unwrap();
-        written_by_this_thread() - before >= large.body().len()
+        producer.send(message(0)).unwrap();
+        *writer.lock().unwrap() == Some(thread::current().id())
     };
     // The background thread looks in a few times a second, and may then take one over.
     let own = (0..200).filter(is_own).count();

@@ -65,8 +65,8 @@ async fn keeps_time<R: driver::Runtime>(runtime: R) {
     .await;
 
     hold(&broker, SEND);
-    while producer.try_enqueue(small()).is_ok() {}
-    assert_keeps_time(&runtime, "a full buffer", async {
+    (0..4096).for_each(|_| drop(producer.try_enqueue(small()).unwrap()));
+    assert_keeps_time(&runtime, "a backlog", async {
         let mut waiting = Box::pin(producer.enqueue(small()));
         for _ in 0..10 {
             assert!(poll_once(&mut waiting).await.is_none());

@@ -61,7 +61,7 @@ fn messages_behind_a_busy_window_merge_and_keep_their_receipts(runtime: Runtime)
 
 fn a_merged_request_stays_under_the_limit(runtime: Runtime) {
     let (cluster, producer) = lingering(runtime, |config| config);
-    let messages = (0..180).map(|n| message(format!("{n:1000}")));
+    let messages = (0..180).map(|n| message(format!("{n:1000}")).queue(Queue::new("a", 0)));
     assert!(send_together(&producer, messages).iter().all(Result::is_ok));
     let largest = sends(&cluster).iter().map(|request| request.body.len()).max().unwrap();
     assert!((120 << 10..=128 << 10).contains(&largest), "{largest} bytes");

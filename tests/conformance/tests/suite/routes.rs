@@ -162,9 +162,11 @@ fn advertised_addresses_can_be_rewritten(runtime: Runtime) {
 }
 
 fn a_panic_in_the_rewrite_is_a_failed_connect(runtime: Runtime) {
-    let (_cluster, producer) =
-        start_with(runtime, |config| config.max_attempts(1).rewrite_address(|_, _| boom()));
-    assert_mentions(producer.send(message(0)).unwrap_err(), &["not stored", "hook panicked"]);
+    let (_cluster, producer) = start_with(runtime, |config| config.rewrite_address(|_, _| boom()));
+    producer.queues(TOPIC).unwrap();
+    assert_mentions(producer.ready([TOPIC]).unwrap_err(), &["could not connect", "hook panicked"]);
+    let error = producer.send(message(0).timeout(BRIEF)).unwrap_err();
+    assert_mentions(error, &["not stored", "hook panicked"]);
 }
 
 fn the_vip_channel_is_two_ports_below(runtime: Runtime) {
