@@ -97,3 +97,13 @@ impl Version {
     /// The first broker since 4.8.0 that does not append a batch's header to each of its entries.
     pub const V5_3_4: Self = Self(481);
 }
+
+/// The release's name. From 4.0.0 to 5.9.9 Java lists every three digits, each after its snapshot.
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let position @ 212..=611 = self.0 else { return write!(f, "number {}", self.0) };
+        let digits = 400 + (position - 212) / 2;
+        let suffix = if position % 2 == 0 { "-SNAPSHOT" } else { "" };
+        write!(f, "{}.{}.{}{suffix}", digits / 100, digits / 10 % 10, digits % 10)
+    }
+}

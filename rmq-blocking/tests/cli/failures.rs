@@ -51,7 +51,7 @@ fn a_refusal_that_would_hit_every_line_stops_the_run() {
         .always(RequestCode::SEND, Reply::refuse(ResponseCode::MESSAGE_ILLEGAL, remark));
     let cases: [(_, &[_], _); 5] = [
         (&open, &["--topic", "typo"], "hint: check --topic"),
-        (&open, &["--queue", "a:7"], "that --queue can name"),
+        (&open, &["--queue", "a:7"], "hint: --check lists"),
         (&guarded, &[], "hint: set RMQ_ACCESS_KEY"),
         (&old, &["--delay", "1m"], "hint: use --delay-level"),
         (&proxy, &[], "FIFO needs --message-group"),

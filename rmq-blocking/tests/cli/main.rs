@@ -1,5 +1,6 @@
 //! `rmq-send`, run as a user runs it.
 
+mod check;
 mod envelopes;
 mod failures;
 mod files;

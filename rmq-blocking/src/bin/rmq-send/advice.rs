@@ -63,9 +63,7 @@ fn on_cause(error: &Error) -> Option<&'static str> {
             "check --topic and --namespace, or create the topic with `mqadmin updateTopic`"
         }
         Error::NoWritableQueue { .. } => "look at the topic's brokers with `mqadmin topicRoute`",
-        Error::UnknownQueue(_) => {
-            "`mqadmin topicRoute` lists the brokers and queues that --queue can name"
-        }
+        Error::UnknownQueue(_) => "--check lists the brokers and queues that --queue can name",
         Error::Authentication(_) => {
             "set RMQ_ACCESS_KEY and RMQ_SECRET_KEY to an account that may publish to this topic"
         }

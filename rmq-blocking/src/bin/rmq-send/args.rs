@@ -14,6 +14,7 @@ use crate::rewrite::{self, Rewrite};
 
 const AFTER_HELP: &str = "\
 Examples:
+  rmq-send -n 127.0.0.1:9876 -t orders --check
   rmq-send -n 127.0.0.1:9876 -t orders 'first message' 'second message'
   rmq-send -n 127.0.0.1:9876 -t orders --tag import --json < orders.jsonl > receipts.jsonl
   tail -f audit.log | rmq-send -t audit --ordering-key host-7
@@ -26,7 +27,7 @@ Environment:
   RMQ_SECURITY_TOKEN              The token that goes with temporary keys
 
 Exit status:
-  0  Every message was acknowledged
+  0  Every message was acknowledged; with --check, every server can be used
   1  A message failed, or the run was cut short
   2  Wrong usage; nothing was sent
 
@@ -57,6 +58,9 @@ pub(crate) struct Args {
     /// Send at most this many messages a second
     #[arg(long, value_name = "N")]
     pub(crate) rate: Option<NonZeroU32>,
+    /// Send nothing; report on each name server and each of the topic's brokers
+    #[arg(long, conflicts_with_all = ["bodies", "files", "envelope", "json"])]
+    pub(crate) check: bool,
     /// Print one JSON line for each message, in input order
     #[arg(long)]
     pub(crate) json: bool,

@@ -7,6 +7,7 @@
 
 mod advice;
 mod args;
+mod check;
 mod compose;
 mod envelope;
 mod input;
@@ -42,6 +43,9 @@ fn main() -> ExitCode {
     let config = args.config().unwrap_or_else(|error| wrong_usage(error));
     args.check_files().unwrap_or_else(|error| wrong_usage(error));
     let result = validate(&config, &args).and_then(|()| {
+        if args.check {
+            return check::run(&args, config);
+        }
         let producer = Producer::connect(config)?;
         send(&producer, &args).map_err(|error| Error::Runtime(error.into()))
     });
