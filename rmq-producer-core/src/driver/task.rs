@@ -18,6 +18,7 @@ use super::inbox::{AnswerSender, Command, Completion, Likeness, Request};
 use super::links::Links;
 use super::open_transaction::OpenTransaction;
 use super::outcomes::deliver;
+use super::runtime::Network;
 use super::shared::Shared;
 use crate::error::Error;
 use crate::log::log;
@@ -30,13 +31,15 @@ const MAX_COMMANDS: usize = 4096;
 /// How often in a row the task lets callers run first, when it expects more of them.
 const MAX_DEFERRALS: u8 = 4;
 
+type Opening<H> = <H as Network>::Boxed<io::Result<Stream<<H as Network>::Socket>>>;
+
 pub(super) struct Task<H: Host> {
     host: H,
     shared: Arc<Shared>,
     machine: Machine<Completion>,
     connector: Connector,
     checker: Option<Checker>,
-    links: Links<Stream<H::Socket>, H::Boxed<io::Result<Stream<H::Socket>>>>,
+    links: Links<Stream<H::Socket>, Opening<H>>,
     alarm: Alarm<H::Boxed<()>>,
     discovery: Option<H::Boxed<io::Result<Vec<u8>>>>,
     /// Taken from the inbox, and not yet carried out.
