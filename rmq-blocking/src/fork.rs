@@ -3,7 +3,7 @@
 //! The child shares the parent's sockets and poller. It has none of its threads, so a lock that
 //! one of them held stays locked.
 
-use crate::{Error, Message, SendError, Stored};
+use rmq_producer_core::{Error, Message, SendError, Stored};
 
 const PRESENT: &str = "only a method that consumes the wrapper takes the value";
 

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmq_producer_core::driver;
+use rmq_producer_core::{
+    Config, Credentials, Error, Message, MessageId, Queue, RecallHandle, Receipt, RequestError,
+    SendError, Stats, Stored, driver,
+};
 
 use crate::fork::{ProcessLocal, or_refuse};
 use crate::reactor::Reactor;
-use crate::{
-    Config, Credentials, Error, Message, MessageId, Queue, RecallHandle, Receipt, RequestError,
-    SendError, Stats, Stored,
-};
 
 /// A RocketMQ producer for any number of threads.
 ///

@@ -4,14 +4,14 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use rmq_producer_core::driver;
+use rmq_producer_core::{
+    Config, Error, HalfMessage, Message, MessageId, Receipt, SendError, TransactionOutcome,
+    TransactionState, driver,
+};
 
 use crate::fork::{ProcessLocal, or_refuse};
+use crate::producer::Producer;
 use crate::reactor::Reactor;
-use crate::{
-    Config, Error, HalfMessage, Message, MessageId, Producer, Receipt, SendError,
-    TransactionOutcome, TransactionState,
-};
 
 /// A checker that has run out of time cannot be stopped, and keeps its thread until it returns.
 const MAX_CHECKER_THREADS: usize = 512;

@@ -9,8 +9,8 @@ use rmq_proto::compress::Compressor;
 use rmq_proto::frame::Output;
 use rmq_proto::{Address, Credentials, MessageId, RecallHandle, TransactionState};
 
-use crate::config::{Config, ConfigError};
-use crate::error::Error;
+use crate::config::Config;
+use crate::error::{ConfigError, Error};
 use crate::log::Log;
 use crate::machine::{
     Admission, Call, ConnectionId, Event, Io, Machine, Pending, Refusal, Sender, Settled, Terms,

@@ -13,7 +13,7 @@
 //!
 //! Give the core the time and any input, and carry out its [`Event`]s until [`Core::poll`] has no
 //! more. Then wait for a socket, but no longer than [`Core::next_timeout`]. To stay short, this
-//! loop connects by blocking and naps where a real one would call `epoll`.
+//! loop connects by blocking and sleeps where a real one would call `epoll`.
 //!
 //! ```
 //! use std::collections::HashMap;
@@ -134,18 +134,17 @@ pub mod types {
         TransactionState, Version,
     };
 
-    pub use crate::config::{Config, ConfigError, Trace};
+    #[cfg(feature = "tls")]
+    pub use crate::config::Tls;
+    pub use crate::config::{Config, Trace};
     #[cfg(feature = "driver")]
     pub use crate::driver::TransactionOutcome;
-    #[cfg(feature = "tls")]
-    pub use crate::driver::tls::Tls;
     pub use crate::error::{
-        Attempt, Error, Failure, InvalidMessage, MessageType, RequestError, SendError, Stored,
-        Waiting,
+        Attempt, ConfigError, Error, Failure, RequestError, SendError, Stored, Waiting,
     };
-    pub use crate::inbound::{HalfMessage, ReplyAddress};
+    pub use crate::inbound::HalfMessage;
     pub use crate::intercept::{Interceptor, SendReport, TransactionReport, Veto};
-    pub use crate::message::Message;
+    pub use crate::message::{InvalidMessage, Message, MessageType, ReplyAddress};
     pub use crate::receipt::{Queue, Receipt, Receipts};
     pub use crate::stats::{BrokerStats, Health, Stats};
     pub use crate::style::SendStyle;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rmq_proto::{Address, Version};
 
-use crate::Failure;
+use crate::error::Failure;
 
 /// Counts since the producer was made, and its state now. Trace messages are not counted as sends.
 #[derive(Debug, Clone, Default)]

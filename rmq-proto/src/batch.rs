@@ -2,9 +2,11 @@
 
 use bytes::Bytes;
 
+use crate::error::DecodeError;
 use crate::frame::Sink;
+use crate::id::MessageId;
+use crate::properties;
 use crate::reader::Reader;
-use crate::{DecodeError, MessageId, properties};
 
 /// The most entries in a batch: brokers count them in 16 bits.
 pub const MAX_ENTRIES: usize = i16::MAX as usize;

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use flate2::{FlushCompress, Status};
 
-use crate::DecodeError;
+use crate::error::DecodeError;
 
 /// The most bytes that [`Codec::decompress`] inflates a body to.
 pub const MAX_INFLATED_SIZE: usize = 16 << 20;

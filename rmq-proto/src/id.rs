@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
-use crate::DecodeError;
+use crate::error::DecodeError;
 
 /// The id that a producer gives a message: its `UNIQ_KEY`, which consumers see as the message id.
 ///

@@ -36,15 +36,14 @@ mod error;
 mod hash;
 mod id;
 mod reader;
-mod sign;
 mod stored;
 mod sys_flag;
 
 pub use address::{Address, AddressError};
 pub use code::{RequestCode, ResponseCode, Version};
 pub use error::DecodeError;
+pub use frame::sign::Credentials;
 pub use hash::QueueHash;
 pub use id::{MessageId, OffsetId, RecallHandle};
-pub use sign::Credentials;
 pub use stored::StoredMessage;
 pub use sys_flag::{SysFlag, TransactionState};

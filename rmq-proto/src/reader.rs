@@ -1,4 +1,4 @@
-use crate::DecodeError;
+use crate::error::DecodeError;
 
 /// Reads big-endian values from a slice. Errors name the structure being read.
 #[derive(Debug, Clone)]

@@ -3,9 +3,13 @@
 use bytes::Bytes;
 
 use crate::batch::Entry;
+use crate::error::DecodeError;
 use crate::frame::{FieldWriter, Frame, Payload, Sink};
+use crate::id::RecallHandle;
 use crate::name::DEFAULT_TOPIC;
-use crate::{DecodeError, RecallHandle, StoredMessage, SysFlag, TransactionState, properties};
+use crate::properties;
+use crate::stored::StoredMessage;
+use crate::sys_flag::{SysFlag, TransactionState};
 
 /// Asks a name server for a topic's route.
 #[derive(Debug, Clone, Copy)]

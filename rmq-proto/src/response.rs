@@ -1,6 +1,6 @@
 //! The responses that have fields.
 
-use crate::DecodeError;
+use crate::error::DecodeError;
 use crate::frame::Fields;
 
 /// Where a broker stored the messages of one send request.

@@ -6,7 +6,8 @@ use std::ops::Range;
 use jsonc_parser::ParseOptions;
 use serde::Deserialize;
 
-use crate::{Address, DecodeError};
+use crate::address::Address;
+use crate::error::DecodeError;
 
 /// The largest route body that is read.
 pub const MAX_ROUTE_SIZE: usize = 4 << 20;

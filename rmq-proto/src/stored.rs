@@ -3,8 +3,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use bytes::BufMut;
 
+use crate::error::DecodeError;
 use crate::reader::Reader;
-use crate::{DecodeError, SysFlag};
+use crate::sys_flag::SysFlag;
 
 const MAGIC: u32 = 0xDAA3_20A7;
 /// The same record, with two bytes for the topic's length.

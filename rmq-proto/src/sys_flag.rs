@@ -1,5 +1,5 @@
-use crate::DecodeError;
 use crate::compress::Codec;
+use crate::error::DecodeError;
 
 /// The bits that tell a broker and a consumer how to treat a message (Java's `MessageSysFlag`).
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

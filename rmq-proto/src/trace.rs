@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
+use crate::address::Address;
 use crate::properties::{NAME_END, PAIR_END, has_separator};
-use crate::{Address, TransactionState};
+use crate::sys_flag::TransactionState;
 
 /// One thing that happened to one message. Names carry no namespace.
 #[derive(Debug, Clone, Copy)]

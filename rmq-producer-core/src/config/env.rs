@@ -4,7 +4,8 @@ use std::env::{self, VarError};
 
 use rmq_proto::Credentials;
 
-use super::{Config, ConfigError};
+use super::Config;
+use crate::error::ConfigError;
 
 const NAME_SERVERS: &str = "NAMESRV_ADDR";
 const ACCESS_KEY: &str = "RMQ_ACCESS_KEY";

@@ -5,6 +5,8 @@ mod env;
 mod settings;
 #[cfg(feature = "serde")]
 mod spelling;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,18 +15,22 @@ use rmq_proto::compress::Codec;
 use rmq_proto::frame::Format;
 use rmq_proto::{Credentials, ResponseCode};
 
-pub use settings::ConfigError;
 pub(crate) use settings::{MAX_DURATION, Settings};
+#[cfg(feature = "tls")]
+pub(crate) use tls::Pem;
+#[cfg(feature = "tls")]
+pub use tls::Tls;
 
-use crate::Interceptor;
+use crate::intercept::Interceptor;
 #[cfg(feature = "driver")]
 use crate::socket::Socket;
 use crate::user_code::UserCode;
 
 #[cfg(feature = "driver")]
-pub(crate) type AddressRewrite = dyn Fn(&str, &crate::Address) -> crate::Address + Send + Sync;
+pub(crate) type AddressRewrite =
+    dyn Fn(&str, &rmq_proto::Address) -> rmq_proto::Address + Send + Sync;
 #[cfg(feature = "driver")]
-pub(crate) type Dialer = dyn Fn(&crate::Address) -> Dialing + Send + Sync;
+pub(crate) type Dialer = dyn Fn(&rmq_proto::Address) -> Dialing + Send + Sync;
 #[cfg(feature = "driver")]
 type Dialing =
     std::pin::Pin<Box<dyn Future<Output = std::io::Result<Box<dyn Socket + Send>>> + Send>>;
@@ -101,7 +107,7 @@ pub struct Config {
 
     pub(crate) credentials: Option<Credentials>,
     #[cfg(feature = "tls")]
-    pub(crate) tls: Option<crate::Tls>,
+    pub(crate) tls: Option<Tls>,
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) interceptors: Vec<UserCode<dyn Interceptor>>,
     #[cfg(feature = "driver")]
@@ -362,7 +368,7 @@ impl Config {
 
     /// Speaks TLS, and nothing else, to name servers and brokers.
     #[cfg(feature = "tls")]
-    pub fn tls(self, tls: crate::Tls) -> Self {
+    pub fn tls(self, tls: Tls) -> Self {
         Self { tls: Some(tls), ..self }
     }
 
@@ -377,7 +383,7 @@ impl Config {
     #[cfg(feature = "driver")]
     pub fn rewrite_address(
         self,
-        rewrite: impl Fn(&str, &crate::Address) -> crate::Address + Send + Sync + 'static,
+        rewrite: impl Fn(&str, &rmq_proto::Address) -> rmq_proto::Address + Send + Sync + 'static,
     ) -> Self {
         Self { rewrite_address: Some(UserCode(Arc::new(rewrite))), ..self }
     }
@@ -391,12 +397,12 @@ impl Config {
     #[cfg(feature = "driver")]
     pub fn dialer<F, S: Socket + Send>(
         self,
-        dial: impl Fn(&crate::Address) -> F + Send + Sync + 'static,
+        dial: impl Fn(&rmq_proto::Address) -> F + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = std::io::Result<S>> + Send + 'static,
     {
-        let dial = move |address: &crate::Address| -> Dialing {
+        let dial = move |address: &rmq_proto::Address| -> Dialing {
             let dialing = dial(address);
             Box::pin(async { Ok(Box::new(dialing.await?) as _) })
         };

@@ -8,26 +8,10 @@ use rmq_proto::{Address, name, properties};
 use smol_str::SmolStr;
 
 use super::{Config, Trace};
+use crate::error::ConfigError;
 
 /// The longest timeout or interval. It keeps all arithmetic on instants in range.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
-
-/// A setting that cannot work.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("bad setting `{setting}`: {reason}")]
-#[non_exhaustive]
-pub struct ConfigError {
-    /// The name of the [`Config`] setter or argument.
-    pub setting: &'static str,
-    /// What is wrong with its value.
-    pub reason: String,
-}
-
-impl ConfigError {
-    pub(crate) fn new(setting: &'static str, reason: impl ToString) -> Self {
-        Self { setting, reason: reason.to_string() }
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct Settings {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use rmq_proto::Address;
 
 use super::runtime::{Network, run_blocking, within};
-use crate::config::{AddressRewrite, Config, ConfigError, Dialer};
-use crate::error::Rewritten;
+use crate::config::{AddressRewrite, Config, Dialer};
+use crate::error::{ConfigError, Rewritten};
 use crate::socket::Socket;
 use crate::user_code::UserCode;
 
@@ -30,7 +30,7 @@ impl Connector {
             rewrite: config.rewrite_address.clone(),
             dialer: config.dialer.clone(),
             #[cfg(feature = "tls")]
-            tls: config.tls.as_ref().map(crate::Tls::connector).transpose()?,
+            tls: config.tls.as_ref().map(super::tls::Connector::new).transpose()?,
         })
     }
 

@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 
 use rmq_proto::MessageId;
 
-use crate::{Error, Outcome, Receipt, SendError, Stored};
+use crate::error::{Error, Outcome, SendError, Stored};
+use crate::receipt::Receipt;
 
 /// A message that has been accepted. Await it for the broker's receipt.
 ///

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use metrics::{counter, gauge};
 
-use crate::{Health, Stats};
+use crate::stats::{Health, Stats};
 
 /// Publishing from a snapshot, this often at most, keeps the recorder off the path of each message.
 const INTERVAL: Duration = Duration::from_secs(1);

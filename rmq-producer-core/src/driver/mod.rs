@@ -34,7 +34,7 @@ mod task;
 #[cfg(any(unix, windows))]
 mod tcp;
 #[cfg(feature = "tls")]
-pub(crate) mod tls;
+mod tls;
 mod transaction;
 mod worker;
 

@@ -10,8 +10,8 @@ use super::host::{Host, LocalHost, SendHost};
 use super::runtime::{Local, LocalRuntime, Runtime, Threads, offload};
 use super::shared::Shared;
 use super::task::Task;
-use crate::config::{Config, ConfigError};
-use crate::error::Error;
+use crate::config::Config;
+use crate::error::{ConfigError, Error};
 use crate::machine::Machine;
 use crate::prepare::Preparer;
 

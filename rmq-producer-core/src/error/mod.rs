@@ -1,7 +1,7 @@
 //! Why a call failed.
 
 mod attempt;
-mod invalid;
+mod config;
 mod send;
 
 use std::sync::Arc;
@@ -11,12 +11,13 @@ use std::{fmt, io};
 pub(crate) use attempt::Rewritten;
 pub use attempt::{Attempt, Failure};
 pub(crate) use attempt::{Listed, cut_remark};
-pub use invalid::{InvalidMessage, MessageType};
+pub use config::ConfigError;
 use rmq_proto::{DecodeError, MessageId};
 pub use send::{Outcome, RequestError, SendError, Stored};
 
+use crate::message::InvalidMessage;
+use crate::receipt::Queue;
 use crate::user_code::Panic;
-use crate::{ConfigError, Queue};
 
 /// Why a call failed. For a send it is the [cause](SendError::cause) inside a [`SendError`].
 #[derive(Debug, Clone, thiserror::Error)]

@@ -4,7 +4,8 @@ use rmq_proto::MessageId;
 
 use super::attempt::write_hints;
 use super::{Attempt, Error, Listed};
-use crate::{Message, Receipt, Receipts};
+use crate::message::Message;
+use crate::receipt::{Receipt, Receipts};
 
 /// Whether a broker holds a message whose send failed. Later variants say more.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,6 +1,8 @@
 //! What a user sends.
 
+mod invalid;
 mod options;
+mod reply;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,10 +14,12 @@ use rmq_proto::properties::{self, KEYS, TAGS};
 use rmq_proto::request::Reconsume;
 use smol_str::SmolStr;
 
-pub(crate) use self::options::{Delay, Options, Order, Placement};
-use self::options::{Identity, NO_OPTIONS};
+pub use self::invalid::{InvalidMessage, MessageType};
+use self::options::Identity;
+pub(crate) use self::options::{Delay, Order};
+pub use self::reply::ReplyAddress;
+use crate::receipt::Queue;
 use crate::user_code::UserCode;
-use crate::{InvalidMessage, Queue, ReplyAddress};
 
 /// A message, with the options for sending it.
 ///
@@ -519,5 +523,55 @@ impl fmt::Debug for Message {
             .field("tag", &self.get_tag())
             .field("body_len", &self.body.len())
             .finish_non_exhaustive()
+    }
+}
+
+pub(crate) type Selector = dyn Fn(&Message, &[Queue]) -> usize + Send + Sync;
+
+/// What few messages have, kept apart so that the others stay small.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Options {
+    pub(crate) placement: Placement,
+    /// What the name in [`Placement::OrderingKey`] is.
+    pub(crate) order: Order,
+    pub(crate) priority: Option<u32>,
+    pub(crate) check_after: Option<Duration>,
+    pub(crate) identity: Identity,
+    pub(crate) delay: Option<Delay>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) reconsume: Option<Reconsume>,
+    pub(crate) reply_to: Option<Box<ReplyAddress>>,
+    /// Whether it came from a broker, and so has the broker's own properties too.
+    pub(crate) is_received: bool,
+    /// The first thing that a setter could not accept.
+    pub(crate) fault: Option<Box<InvalidMessage>>,
+}
+
+static NO_OPTIONS: Options = Options {
+    placement: Placement::Any,
+    order: Order::Key,
+    priority: None,
+    check_after: None,
+    identity: Identity::Fresh,
+    delay: None,
+    timeout: None,
+    reconsume: None,
+    reply_to: None,
+    is_received: false,
+    fault: None,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Any,
+    Queue(Queue),
+    OrderingKey(SmolStr),
+    Selector(UserCode<Selector>),
+}
+
+impl Placement {
+    /// Whether both can be in one batch. Closures cannot be compared: the first selector decides.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Selector(_), Self::Selector(_))) || self == other
     }
 }

@@ -6,23 +6,20 @@ mod spent;
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use rmq_proto::batch;
 use rmq_proto::compress::Compressor;
-use rmq_proto::{MessageId, QueueHash, name, properties as names};
+use rmq_proto::{MessageId, QueueHash, batch, name, properties as names};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 pub use self::prepared::Prepared;
 pub(crate) use self::prepared::{Class, Compressed, Part, REQUEST_WEIGHT};
 pub(crate) use self::spent::Spent;
-use crate::config::{MAX_DURATION, Settings};
-use crate::intercept::Report;
-use crate::message::{Delay, Order, Placement, check_pair};
+use crate::config::{Config, MAX_DURATION, Settings};
+use crate::error::{ConfigError, Error, SendError};
+use crate::intercept::{Observation, Report, SendReport};
+use crate::message::{Delay, InvalidMessage, Message, Order, Placement, check_pair};
+use crate::style::SendStyle;
 use crate::user_code::{UserCode, catch};
-use crate::{
-    Config, ConfigError, Error, InvalidMessage, Message, Observation, SendError, SendReport,
-    SendStyle,
-};
 
 /// Room for the properties that are added when a single message is written: its id, `WAIT=false`
 /// and a request's correlation id.

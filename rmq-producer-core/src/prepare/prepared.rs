@@ -11,9 +11,11 @@ use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
 use super::spent::Spent;
-use crate::message::Placement;
+use crate::error::{Error, SendError, Stored};
+use crate::message::{InvalidMessage, Message, Placement};
+use crate::receipt::Queue;
+use crate::style::SendStyle;
 use crate::user_code::{UserCode, catch};
-use crate::{Error, InvalidMessage, Message, Queue, SendError, SendStyle, Stored};
 
 /// What a request costs a broker beside its bytes, counted as bytes.
 pub(crate) const REQUEST_WEIGHT: usize = 2 << 10;

@@ -3,8 +3,9 @@
 use bytes::BufMut;
 
 use super::{Fields, Format, Frame, Head, Kind};
+use crate::code::Version;
+use crate::error::DecodeError;
 use crate::reader::Reader;
-use crate::{DecodeError, Version};
 
 /// `LanguageCode.OTHER`. Servers before 4.9.4 do not know `RUST`.
 const LANGUAGE: u8 = 7;

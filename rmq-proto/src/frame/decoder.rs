@@ -1,5 +1,5 @@
 use super::{Format, Frame, MAX_FRAME_SIZE, binary, json};
-use crate::DecodeError;
+use crate::error::DecodeError;
 use crate::reader::Reader;
 
 /// A buffer that one large frame grew is given back once it is empty.

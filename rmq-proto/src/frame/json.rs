@@ -7,7 +7,8 @@ use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{FieldWriter, Fields, Format, Frame, Head, Kind};
-use crate::{DecodeError, Version};
+use crate::code::Version;
+use crate::error::DecodeError;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

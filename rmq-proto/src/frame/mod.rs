@@ -5,6 +5,8 @@ mod decoder;
 mod encoder;
 mod json;
 mod output;
+mod payload;
+pub(crate) mod sign;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,10 +14,12 @@ use std::str::FromStr;
 
 pub use binary::FieldWriter;
 pub use decoder::Decoder;
-pub use encoder::{Encoder, Payload, Raw};
+pub use encoder::Encoder;
 pub use output::{Output, Sink};
+pub use payload::{Payload, Raw};
 
-use crate::{DecodeError, RequestCode, ResponseCode, Version};
+use crate::code::{RequestCode, ResponseCode, Version};
+use crate::error::DecodeError;
 
 /// The largest frame, length prefix included. Servers close the connection on a larger one.
 pub const MAX_FRAME_SIZE: usize = 16 << 20;

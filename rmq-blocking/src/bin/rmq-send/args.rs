@@ -9,8 +9,8 @@ use bytesize::ByteSize;
 use clap::{Parser, ValueEnum};
 use rmq_blocking::{Codec, Config, ConfigError, Queue, Tls, Trace};
 
-use crate::With;
 use crate::rewrite::{self, Rewrite};
+use crate::with::With;
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -7,8 +7,9 @@ use std::{panic, thread};
 
 use rmq_blocking::{Address, BrokerStats, Config, Error, Producer, Queue};
 
+use crate::advice;
 use crate::args::Args;
-use crate::{advice, say};
+use crate::stderr::say;
 
 /// What has been found wrong so far.
 #[derive(Default)]

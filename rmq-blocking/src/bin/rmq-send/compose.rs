@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use rmq_blocking::Message;
 
-use crate::With;
 use crate::args::Args;
 use crate::envelope::{BadEnvelope, Envelope, filled};
+use crate::with::With;
 
 pub(crate) struct Composer<'a> {
     args: &'a Args,

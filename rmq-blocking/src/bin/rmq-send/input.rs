@@ -48,9 +48,9 @@ impl Input {
         Ok(Self(receiver))
     }
 
-    /// Gives `None` if nothing came within `patience`.
-    pub(crate) fn next(&self, patience: Duration) -> io::Result<Option<Next>> {
-        match self.0.recv_timeout(patience) {
+    /// Gives `None` if nothing came within `timeout`.
+    pub(crate) fn next(&self, timeout: Duration) -> io::Result<Option<Next>> {
+        match self.0.recv_timeout(timeout) {
             Ok(next) => next.map(Some),
             Err(RecvTimeoutError::Timeout) => Ok(None),
             Err(error) => Err(io::Error::other(error)),

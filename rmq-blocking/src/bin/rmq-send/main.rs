@@ -14,16 +14,18 @@ mod input;
 mod lines;
 mod order;
 mod outcome;
-mod pace;
+mod rate_limit;
 mod report;
 mod rewrite;
 mod run;
+mod stderr;
 mod stop;
 mod tally;
 mod text;
+mod with;
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -36,6 +38,7 @@ use crate::args::Args;
 use crate::compose::Composer;
 use crate::input::Input;
 use crate::run::Run;
+use crate::stderr::say;
 use crate::stop::Stop;
 
 fn main() -> ExitCode {
@@ -80,17 +83,3 @@ fn send(producer: &Producer, args: &Args) -> io::Result<ExitCode> {
 fn wrong_usage(problem: impl Display) -> ! {
     Args::command().error(ErrorKind::ValueValidation, problem).exit()
 }
-
-/// `eprintln!`, but for the panic when standard error is closed.
-fn say(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
-}
-
-trait With: Sized {
-    /// Calls a builder's setter once for each value that an option has.
-    fn with<T>(self, values: impl IntoIterator<Item = T>, set: impl Fn(Self, T) -> Self) -> Self {
-        values.into_iter().fold(self, set)
-    }
-}
-
-impl<T> With for T {}

@@ -8,14 +8,21 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use rmq_blocking::{BrokerStats, Health, Stored};
 
+use crate::advice;
 use crate::args::Args;
 use crate::outcome::{self, Failure, Outcome, Reach};
-use crate::run::Ending;
+use crate::stderr::say;
 use crate::stop::{Reason, Stop};
 use crate::tally::Tally;
-use crate::{advice, say};
 
 const BUFFER_SIZE: usize = 64 << 10;
+
+/// Why no more lines were taken.
+pub(crate) enum Ending {
+    InputEnded,
+    InputFailed(io::Error),
+    Stopped(Reason),
+}
 
 /// Output is buffered until [`flush`](Self::flush).
 pub(crate) struct Reporter<'a> {

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use bytes::Bytes;
 use rmq_blocking::{Delivery, Producer};
@@ -14,8 +14,9 @@ use crate::input::{Input, Next};
 use crate::lines::{Line, Splitter};
 use crate::order::Holds;
 use crate::outcome::Failure;
-use crate::pace::Pace;
-use crate::report::Reporter;
+use crate::rate_limit::RateLimit;
+use crate::report::{Ending, Reporter};
+use crate::stderr::say;
 use crate::stop::{Reason, Stop};
 
 /// How many lines may wait to be reported, and how many bytes: a failed one keeps its message.
@@ -26,20 +27,13 @@ const WINDOW_BYTES: usize = 64 << 20;
 const FIRST_LOOK: Duration = Duration::from_micros(500);
 const LAST_LOOK: Duration = Duration::from_millis(50);
 
-/// Why no more lines were taken.
-pub(crate) enum Ending {
-    InputEnded,
-    InputFailed(io::Error),
-    Stopped(Reason),
-}
-
 pub(crate) struct Run<'a> {
     producer: &'a Producer,
     args: &'a Args,
     stop: &'a Stop,
     composer: Composer<'a>,
     holds: Holds<'a>,
-    pace: Option<Pace>,
+    rate_limit: Option<RateLimit>,
     window: VecDeque<Pending>,
     window_bytes: usize,
     reporter: Reporter<'a>,
@@ -60,7 +54,7 @@ impl<'a> Run<'a> {
             stop,
             composer: Composer::new(args),
             holds: Holds::new(args),
-            pace: args.rate.map(|rate| Pace::new(rate, Instant::now())),
+            rate_limit: args.rate.map(|rate| RateLimit::new(rate, Instant::now())),
             window: VecDeque::new(),
             window_bytes: 0,
             reporter: Reporter::new(args, stop),
@@ -70,7 +64,7 @@ impl<'a> Run<'a> {
     pub(crate) fn send(mut self, input: Input) -> (Ending, Reporter<'a>) {
         let ending = self.feed(&input).break_value().unwrap_or(Ending::InputEnded);
         if matches!(ending, Ending::Stopped(Reason::Interrupted)) {
-            crate::say("\nwaiting for the messages already accepted; Ctrl-C again quits");
+            say("\nwaiting for the messages already accepted; Ctrl-C again quits");
         }
         while !self.window.is_empty() {
             self.report_oldest();
@@ -81,17 +75,17 @@ impl<'a> Run<'a> {
 
     fn feed(&mut self, input: &Input) -> ControlFlow<Ending> {
         let mut splitter = Splitter::new(self.composer.longest_line());
-        let mut patience = FIRST_LOOK;
+        let mut timeout = FIRST_LOOK;
         loop {
-            match input.next(patience) {
-                Ok(None) => patience = LAST_LOOK.min(2 * patience),
+            match input.next(timeout) {
+                Ok(None) => timeout = LAST_LOOK.min(2 * timeout),
                 Ok(Some(next)) => {
                     match next {
                         Next::Chunk(chunk) => self.take_all(splitter.split(chunk))?,
                         Next::Whole(lines) => self.take_all(lines)?,
                         Next::End => return self.take_all(splitter.finish()),
                     }
-                    patience = FIRST_LOOK;
+                    timeout = FIRST_LOOK;
                 }
                 Err(error) => return Break(Ending::InputFailed(error)),
             }
@@ -150,7 +144,9 @@ impl<'a> Run<'a> {
     }
 
     fn wait_for_turn(&mut self) {
-        while let Some(Err(wait)) = self.pace.as_mut().map(|pace| pace.take_turn(Instant::now())) {
+        while let Some(Err(wait)) =
+            self.rate_limit.as_mut().map(|rate_limit| rate_limit.take_turn(Instant::now()))
+        {
             self.catch_up();
             if self.stop.reason().is_some() {
                 return;

@@ -7,11 +7,11 @@ use rmq_proto::Address;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 
-use super::material::Material;
+use super::material::{Material, invalid};
 use super::stream::TlsStream;
-use super::{Pem, Tls, invalid};
-use crate::ConfigError;
+use crate::config::{Pem, Tls};
 use crate::driver::runtime::{Network, run_blocking};
+use crate::error::ConfigError;
 use crate::socket::Socket;
 
 #[derive(Clone)]
@@ -33,7 +33,7 @@ struct Files {
 
 impl Connector {
     /// Blocks, to read the certificates.
-    pub(super) fn new(tls: &Tls) -> Result<Self, ConfigError> {
+    pub(in crate::driver) fn new(tls: &Tls) -> Result<Self, ConfigError> {
         let server_name = tls.server_name.clone().map(ServerName::try_from).transpose();
         let server_name = server_name.map_err(|error| invalid(format!("server name: {error}")))?;
         let mut pems = [&tls.ca, &tls.certificate, &tls.key].into_iter().flatten();

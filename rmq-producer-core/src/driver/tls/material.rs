@@ -9,8 +9,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
-use super::{Pem, Tls, invalid};
-use crate::ConfigError;
+use crate::config::{Pem, Tls};
+use crate::error::ConfigError;
 
 #[derive(PartialEq)]
 pub(super) struct Material {
@@ -100,4 +100,8 @@ impl Text {
     fn fault(&self, problem: impl Display) -> ConfigError {
         invalid(format!("{} {problem}", self.label))
     }
+}
+
+pub(super) fn invalid(reason: impl ToString) -> ConfigError {
+    ConfigError::new("tls", reason)
 }

@@ -26,8 +26,8 @@ use super::common::{
     BrokerId, Change, Feedback, IdSource, Ids, Load, Notice, Size, Ticket, WallClock,
 };
 use crate::config::Settings;
-use crate::error::{Error, InvalidMessage, Waiting};
-use crate::message::Placement;
+use crate::error::{Error, Waiting};
+use crate::message::{InvalidMessage, Placement};
 use crate::prepare::Prepared;
 use crate::receipt::Queue;
 use crate::stats::Stats;

@@ -6,7 +6,8 @@ mod tests;
 
 use rmq_proto::ResponseCode as Code;
 
-use crate::{Attempt, Error, Failure, InvalidMessage, MessageType, Stored};
+use crate::error::{Attempt, Error, Failure, Stored};
+use crate::message::{InvalidMessage, MessageType};
 
 /// What was asked of the server. One code means different things for different requests.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

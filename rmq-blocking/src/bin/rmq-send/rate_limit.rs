@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 /// How much lost time is made up for. A sleep lasts longer than it is asked to.
 const SLACK: Duration = Duration::from_millis(5);
 
-pub(crate) struct Pace {
+pub(crate) struct RateLimit {
     interval: Duration,
     next: Instant,
 }
 
-impl Pace {
+impl RateLimit {
     pub(crate) fn new(rate: NonZeroU32, now: Instant) -> Self {
         // Even a second that begins by making up for lost time then stays within the rate.
         let interval = (Duration::from_secs(1) + SLACK) / rate.get() + Duration::from_nanos(1);
@@ -37,12 +37,12 @@ mod tests {
         const SECOND: Duration = Duration::from_secs(1);
         for rate in [1, 7, 50_000] {
             let mut now = Instant::now();
-            let mut pace = Pace::new(NonZeroU32::new(rate).unwrap(), now);
+            let mut rate_limit = RateLimit::new(NonZeroU32::new(rate).unwrap(), now);
             let (rate, mut turns) = (rate as usize, Vec::new());
             // Silent input earns no burst.
             now += 60 * SECOND;
             while turns.len() <= 3 * rate {
-                match pace.take_turn(now) {
+                match rate_limit.take_turn(now) {
                     Ok(()) => turns.push(now),
                     Err(wait) => now += wait + Duration::from_millis(1),
                 }

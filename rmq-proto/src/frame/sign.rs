@@ -6,7 +6,10 @@ use hmac::{Hmac, KeyInit, Mac};
 use secrecy::{ExposeSecret, SecretString};
 use sha1::Sha1;
 
-use crate::frame::{FieldWriter, Frame, Payload, Raw, Sink};
+use super::Frame;
+use super::binary::FieldWriter;
+use super::output::Sink;
+use super::payload::{Payload, Raw};
 
 /// An ACL account: an access key and its secret, or for ACL 2.0 a user name and its password.
 ///
