@@ -113,6 +113,7 @@ impl<T> Attempts<'_, T> {
             cx.timers.set(Timer::Request(id), request.expires);
             let sending = send.sending.clone();
             self.outbox.request_ended(&sending);
+            self.brokers.gave_up(cx, sending.target.broker, id.connection);
             return self.failed(&sending, attempt);
         }
         if resend_at <= cx.now && resend_at + LOOK_AGAIN > cx.now {

@@ -3,43 +3,42 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use bytes::Bytes;
 use rmq_proto::frame::{Frame, Kind, Output};
 use rmq_proto::name::DEFAULT_TOPIC;
-use rmq_proto::request::{GetRoute, Heartbeat, Recall, Unregister};
+use rmq_proto::request::GetRoute;
 use rmq_proto::{
     Address, Credentials, MessageId, RecallHandle, RequestCode, ResponseCode, TransactionState,
 };
 use smol_str::SmolStr;
 
 use super::admission::Admission;
-use super::attempts::{Attempts, verdict};
+use super::attempts::Attempts;
 use super::brokers::{BrokerEvent, Brokers};
 use super::calls::{Calls, ForRoute, Want};
 use super::common::{
-    BrokerId, Call, ConnectionId, Context, MessageKey, Notice, Pending, RequestId, RouteKind,
-    Sender, Timer, TopicId, WallClock,
+    BrokerId, Call, ConnectionId, Context, MessageKey, Notice, Pending, RequestId, Sender, Timer,
+    TopicId, WallClock,
 };
+use super::control::Control;
 use super::dispatch::{Dispatch, can_take};
 use super::event::{Answer, Event};
-use super::outbox::{Outbox, Sending};
-use super::policy::{Cause, Operation, Verdict};
-use super::purpose::{Purpose, SendRequest, SendState};
-use super::reporter::{Reporter, Settled, read_ack, receipts};
+use super::outbox::Outbox;
+use super::purpose::{Ending, Purpose, SendRequest};
+use super::reporter::{Reporter, Settled};
 use super::routes::{RouteEvent, Routes};
+use super::settlement::Settlement;
 use super::shutdown::{Phase, Shutdown};
 use super::trace::Tracer;
-use super::transactions::{Half, Released, TransactionId, Transactions, subscription};
+use super::transactions::Transactions;
 use super::transport::{Ended, Io, Request, Transport, lost};
-use crate::config::{Config, Settings, Trace};
-use crate::error::{Attempt, ConfigError, Error, Failure, Stored, cut_remark};
-use crate::intercept::{Observation, Report, TransactionReport};
-use crate::log::{Log, log};
+use crate::config::{Config, Settings};
+use crate::error::{Attempt, ConfigError, Error, Failure};
+use crate::log::Log;
 use crate::prepare::{Compressed, Spent, wire_topic};
-use crate::receipt::{Ack, Queue, Receipts};
-use crate::stats::{Health, Stats};
+use crate::stats::Stats;
 use crate::style::SendStyle;
 
 /// One turn ends this many messages and timers at most.
@@ -47,9 +46,6 @@ const MAX_DUE: usize = 4096;
 /// How many of the topics that wait for a lost broker are looked up. Any one would show its new
 /// master, and if one shows that it is gone, all are looked up.
 const SAMPLED_TOPICS: usize = 8;
-
-/// A response, or why there is none that says the request succeeded.
-type Ending<'a> = Result<&'a Frame<'a>, (Attempt, Option<&'a Frame<'a>>)>;
 
 /// The state machine, all but [`Admission`].
 pub(crate) struct Machine<T> {
@@ -68,20 +64,6 @@ pub(crate) struct Machine<T> {
     events: VecDeque<Event<T>>,
     /// The brokers that may have room again since the last dispatch.
     opened: Vec<BrokerId>,
-}
-
-/// Lends a helper the components that sending a message involves.
-macro_rules! lend {
-    ($machine:expr, $helper:ident) => {
-        $helper {
-            cx: &mut $machine.cx,
-            outbox: &mut $machine.outbox,
-            routes: &mut $machine.routes,
-            brokers: &mut $machine.brokers,
-            transport: &mut $machine.transport,
-            stats: &mut $machine.stats,
-        }
-    };
 }
 
 impl<T> Machine<T> {
@@ -141,7 +123,7 @@ impl<T> Machine<T> {
     pub(crate) fn expire(&mut self) {
         for _ in 0..MAX_DUE {
             if let Some(key) = self.outbox.pop_expired(self.cx.now) {
-                lend!(self, Attempts).interrupt(key, None);
+                self.attempts().interrupt(key, None);
             } else if let Some(timer) = self.cx.timers.pop_due(self.cx.now) {
                 self.propagate();
                 self.handle_timer(timer);
@@ -155,7 +137,8 @@ impl<T> Machine<T> {
     pub(crate) fn advance(&mut self) {
         self.propagate();
         self.advance_shutdown();
-        lend!(self, Dispatch).run(&mut self.opened);
+        let Self { cx, outbox, routes, brokers, transport, stats, opened, .. } = self;
+        Dispatch { cx, outbox, routes, brokers, transport, stats }.run(opened);
         self.propagate();
         self.advance_shutdown();
         self.outbox.forget_settled();
@@ -287,29 +270,24 @@ impl<T> Machine<T> {
     pub(crate) fn probe(&mut self, deadline: Instant) -> Call {
         let topic = self.routes.use_topic(&self.cx, &DEFAULT_TOPIC.into());
         self.routes.ask_now(&mut self.cx, topic);
-        self.begin_call(Want::NameServer(topic), Some(deadline))
+        self.call(|control| control.begin_call(Want::NameServer(topic), Some(deadline)))
     }
 
     pub(crate) fn queues(&mut self, topic: &str, deadline: Instant) -> Call {
-        self.call_with_route(
-            wire_topic(&self.cx.settings, topic).map_err(Into::into),
-            ForRoute::Queues,
-            deadline,
-        )
+        let topic = wire_topic(&self.cx.settings, topic).map_err(Into::into);
+        self.call(|control| control.call_with_route(topic, ForRoute::Queues, deadline))
     }
 
     pub(crate) fn ready(&mut self, topic: &str, deadline: Instant) -> Call {
-        self.call_with_route(
-            wire_topic(&self.cx.settings, topic).map_err(Into::into),
-            ForRoute::Readiness,
-            deadline,
-        )
+        let topic = wire_topic(&self.cx.settings, topic).map_err(Into::into);
+        self.call(|control| control.call_with_route(topic, ForRoute::Readiness, deadline))
     }
 
     pub(crate) fn recall(&mut self, handle: &RecallHandle, deadline: Instant) -> Call {
         let is_running = self.shutdown.phase() == Phase::Running;
         let topic = is_running.then(|| handle.topic().into()).ok_or(Error::Closed);
-        self.call_with_route(topic, ForRoute::Recall(Box::new(handle.clone())), deadline)
+        let purpose = ForRoute::Recall(Box::new(handle.clone()));
+        self.call(|control| control.call_with_route(topic, purpose, deadline))
     }
 
     pub(crate) fn flush(&mut self) -> Call {
@@ -320,7 +298,7 @@ impl<T> Machine<T> {
     }
 
     pub(crate) fn await_reply(&mut self, id: MessageId, deadline: Instant) -> Call {
-        self.begin_call(Want::Reply(id), Some(deadline))
+        self.call(|control| control.begin_call(Want::Reply(id), Some(deadline)))
     }
 
     pub(crate) fn reply_call(&self, id: MessageId) -> Option<Call> {
@@ -343,17 +321,7 @@ impl<T> Machine<T> {
         state: TransactionState,
         remark: &str,
     ) -> Call {
-        let result = match self.transactions.release(id) {
-            _ if !self.shutdown.wants_connections() => Err(Error::Closed),
-            Some(released) => self.write_end(id, released, state, remark),
-            None => Err(Error::TransactionNotOpen),
-        };
-        let call = match result {
-            Ok(Some(call)) => call,
-            result => self.calls.finished(&mut self.cx, result.map(|_| Answer::Done)),
-        };
-        self.propagate();
-        call
+        self.call(|control| control.end_transaction(id, state, remark))
     }
 
     pub(crate) fn resume(&mut self, key: &str) {
@@ -392,7 +360,7 @@ impl<T> Machine<T> {
         for request in self.transport.handle_written(&mut self.cx, id, output) {
             if let Purpose::Send(SendRequest { sending, .. }) = request.purpose {
                 self.outbox.request_ended(&sending);
-                self.succeed(&sending, None);
+                self.settlement().succeed(&sending, None);
             }
         }
         self.transport.broker_of(id).inspect(|broker| self.open(*broker));
@@ -462,7 +430,7 @@ impl<T> Machine<T> {
             Timer::Request(id)
                 if self.transport.request_mut(id).is_some_and(|it| cx.now < it.expires) =>
             {
-                lend!(self, Attempts).late(id);
+                self.attempts().late(id);
             }
             Timer::Request(id) => self.expire_request(id),
             Timer::Silence(id) => self.brokers.handle_silence_timer(cx, id),
@@ -495,9 +463,9 @@ impl<T> Machine<T> {
         match event {
             BrokerEvent::Dial(_) | BrokerEvent::Heartbeat(..)
                 if !self.shutdown.wants_connections() => {}
-            BrokerEvent::Dial(id) if self.brokers.wants_dial(id) => drop(self.dial(id)),
+            BrokerEvent::Dial(id) if self.brokers.wants_dial(id) => drop(self.control().dial(id)),
             BrokerEvent::Heartbeat(id, connection) if self.transport.contains(connection) => {
-                self.heartbeat(id, connection, None);
+                self.control().heartbeat(id, connection, None);
             }
             BrokerEvent::Dial(_) | BrokerEvent::Heartbeat(..) => {}
             BrokerEvent::Retire(connection) => self.transport.retire(&mut self.cx, connection),
@@ -528,7 +496,7 @@ impl<T> Machine<T> {
                     return self.routes.want(&mut self.cx, topic);
                 }
                 for (call, purpose) in self.calls.take_route_calls(topic) {
-                    if let Err(cause) = self.use_route(call, topic, &purpose) {
+                    if let Err(cause) = self.control().use_route(call, topic, &purpose) {
                         self.calls.answer(&mut self.cx, call, Err(cause));
                     }
                 }
@@ -609,148 +577,14 @@ impl<T> Machine<T> {
         request: Request<Purpose>,
         ending: Ending<'_>,
     ) {
-        let (cx, sent_at) = (&mut self.cx, request.sent_at);
-        let error = |operation, (attempt, _): (Attempt, _)| {
-            Verdict::of(operation, &attempt.failure).error(attempt)
+        request.purpose.broker().inspect(|it| self.open(*it));
+        let Purpose::Send(send) = request.purpose else {
+            return self.control().request_ended(connection, request, ending);
         };
-        match request.purpose {
-            Purpose::Send(request) => self.send_ended(request, sent_at, ending),
-            Purpose::Lookup(lookup) => {
-                self.routes.handle_answer(cx, lookup, ending.map(|it| it.body).map_err(|it| it.0));
-            }
-            Purpose::Heartbeat { broker, mark, call } => {
-                let result = ending.as_ref().map(drop).map_err(|(attempt, _)| attempt);
-                self.brokers.heartbeat_ended(cx, (broker, connection), (mark, sent_at), result);
-                // Only a proxy adds this field to every response.
-                let is_proxy = ending.as_ref().is_ok_and(|it| it.fields.get("TRACE_ON").is_some());
-                let error = ending.err().map(|failure| error(Operation::Send, failure));
-                let has_failed = error.is_some();
-                if let Some(topic) =
-                    call.and_then(|call| self.calls.heartbeat_ended(cx, call, error))
-                {
-                    has_failed.then(|| self.routes.doubt(cx, topic));
-                }
-                if is_proxy && self.transactions.is_in_group() {
-                    self.subscribe_to_checks(broker, connection);
-                }
-                self.open(broker);
-            }
-            Purpose::EndTransaction { id, call } => {
-                if let Err((error, _)) = &ending {
-                    log!(
-                        cx.logs,
-                        WARN,
-                        "transaction end failed; left to the check-back",
-                        id = id.as_str(),
-                        error = error
-                    );
-                }
-                self.transactions.end_finished(id, ending.is_ok().then_some(connection));
-                self.doubt_master(connection, Operation::End, &ending);
-                let result = ending.map(|_| Answer::Done).map_err(|it| error(Operation::End, it));
-                self.calls.answer(&mut self.cx, call, result);
-            }
-            Purpose::Recall(call) => {
-                self.doubt_master(connection, Operation::Recall, &ending);
-                let result =
-                    ending.map(|_| Answer::Done).map_err(|it| error(Operation::Recall, it));
-                self.calls.answer(&mut self.cx, call, result);
-            }
-            Purpose::Subscribe(topic) => {
-                // Only the broker's own refusal shows that the proxy has passed it on.
-                if !ending.is_err_and(|(it, _)| {
-                    it.remark().is_some_and(|it| it.starts_with("request queueId"))
-                }) {
-                    self.transactions.unsubscribe(connection, Some(topic));
-                }
-            }
-            Purpose::Unregister => self.shutdown.goodbye_ended(),
-        }
-    }
-
-    fn send_ended(&mut self, request: SendRequest, sent_at: Instant, ending: Ending<'_>) {
-        let SendRequest { sending, flight, state } = request;
-        let (broker, connection) = (sending.target.broker, sending.target.connection);
-        self.brokers.release(broker, flight);
-        self.open(broker);
-        if state != SendState::Abandoned {
-            self.outbox.request_ended(&sending);
-        }
-        let attempt = match ending.map(|frame| (frame.version, self.read_ack(&sending, frame))) {
-            Ok((version, Ok(ack))) => {
-                self.brokers.stored(&mut self.cx, (broker, connection), (flight, sent_at), version);
-                self.outbox.request_stored(&mut self.cx, &sending);
-                return ack.into_iter().for_each(|ack| self.succeed(&sending, Some(&ack)));
-            }
-            Ok((_, Err(error))) => self.transport.attempt(connection, Failure::Malformed(error)),
-            Err((attempt, response)) => {
-                match (verdict(&sending, &attempt.failure).cause, response) {
-                    (Cause::Busy | Cause::NotMaster, _) => {
-                        self.brokers.busy(&self.cx, broker, sent_at)
-                    }
-                    (Cause::NotDurable, Some(frame)) => self.keep_receipts(&sending, frame),
-                    _ => {}
-                }
-                attempt
-            }
-        };
-        if state != SendState::Abandoned {
-            lend!(self, Attempts).failed(&sending, attempt);
-        }
-    }
-
-    /// `None` if every message of the request has settled meanwhile.
-    fn read_ack(
-        &self,
-        sending: &Sending,
-        frame: &Frame<'_>,
-    ) -> Result<Option<Arc<Ack>>, rmq_proto::DecodeError> {
-        let Some(sample) = sending.messages.iter().find_map(|key| self.outbox.get(*key)) else {
-            return Ok(None);
-        };
-        let topic = &self.routes[sending.topic];
-        let is_static = topic.route().is_some_and(|route| route.kind == RouteKind::Static);
-        let place = (topic.bare_name().clone(), self.queue_of(sending));
-        read_ack(frame, (sample, sending.count), place, is_static).map(Some)
-    }
-
-    /// The request is stored, though not durably.
-    fn keep_receipts(&mut self, sending: &Sending, frame: &Frame<'_>) {
-        let Ok(Some(ack)) = self.read_ack(sending, frame) else { return };
-        for (index, key) in sending.messages.iter().enumerate() {
-            let Some(pending) = self.outbox.get_mut(*key) else { continue };
-            let receipts = receipts(pending, index, &ack);
-            note_half(
-                &mut self.transactions,
-                &self.cx,
-                sending.target.connection,
-                pending,
-                &receipts,
-            );
-            let history = pending.history_mut();
-            (history.stored, history.receipts) = (Stored::Yes, receipts);
-        }
-    }
-
-    /// Only a one-way request succeeds with no `ack`.
-    fn succeed(&mut self, sending: &Sending, ack: Option<&Arc<Ack>>) {
-        let queue = self.queue_of(sending);
-        for (index, key) in sending.messages.iter().enumerate() {
-            let Some(pending) = self.outbox.remove(*key) else { continue };
-            if matches!(pending.sender, Sender::Tracer { .. }) {
-                self.tracer.settled(&pending.prepared, 0);
-                continue;
-            }
-            let receipts = ack.map(|ack| receipts(&pending, index, ack)).unwrap_or_default();
-            note_half(
-                &mut self.transactions,
-                &self.cx,
-                sending.target.connection,
-                &pending,
-                &receipts,
-            );
-            self.trace(&pending, &receipts, true);
-            self.reporter.succeeded((&mut self.cx, &mut self.stats), pending, receipts, &queue);
+        if let Some((sending, attempt)) =
+            self.settlement().send_ended(send, request.sent_at, ending)
+        {
+            self.attempts().failed(&sending, attempt);
         }
     }
 
@@ -758,93 +592,15 @@ impl<T> Machine<T> {
         if let Sender::Tracer { records } = pending.sender {
             return self.tracer.settled(&pending.prepared, records);
         }
-        let receipts = pending.history.as_ref().map(|it| it.receipts.clone()).unwrap_or_default();
-        self.trace(&pending, &receipts, false);
         self.shutdown.message_failed(pending.ids.len());
-        let has_begun = !matches!(cause, Error::TransactionOpen { .. });
-        let (id, is_half) =
-            (pending.ids[0], has_begun && pending.prepared.style == SendStyle::Transaction);
-        self.reporter.failed((&mut self.cx, &mut self.stats), pending, cause);
-
-        // The local step will never run. A half that is known to be stored is rolled back, and any
-        // other is left to the checker.
-        if is_half
-            && self.transactions.is_local(&id)
-            && let Some(released) = self.transactions.release(&id)
-            && !receipts.is_empty()
-            && self.shutdown.wants_connections()
-            && let Ok(Some(call)) = self.write_end(
-                &id,
-                released,
-                TransactionState::Rollback,
-                "the half message is not durable",
-            )
-        {
-            self.cancel_call(call);
+        let is_half = pending.prepared.style == SendStyle::Transaction
+            && !matches!(cause, Error::TransactionOpen { .. });
+        let is_stored = pending.history.as_ref().is_some_and(|it| !it.receipts.is_empty());
+        let id = pending.ids[0];
+        self.settlement().fail(pending, cause);
+        if is_half {
+            self.control().abandon_half(&id, is_stored);
         }
-    }
-
-    #[inline]
-    fn trace(&mut self, pending: &Pending<T>, receipts: &Receipts, success: bool) {
-        if self.cx.settings.trace != Trace::Off
-            && let Some(broker) =
-                receipts.first().and_then(|it| self.brokers.id(it.queue().broker()))
-        {
-            self.tracer.published(
-                &mut self.cx,
-                (pending, receipts),
-                self.brokers[broker].address(),
-                success,
-            );
-        }
-    }
-
-    /// Brokers never answer `Unknown`, so only the other states make a call.
-    fn write_end(
-        &mut self,
-        id: &str,
-        Released { half, from_check }: Released,
-        state: TransactionState,
-        remark: &str,
-    ) -> Result<Option<Call>, Error> {
-        let (cx, connection, remark) = (&mut self.cx, half.connection, cut_remark(remark));
-        let broker = self.transport.broker_of(connection).map(|id| &self.brokers[id]);
-        let Some(broker) = broker.filter(|broker| broker.connection() == Some(connection)) else {
-            let changed = Error::MasterChanged { broker: half.broker.to_string() };
-            return if state == TransactionState::Unknown { Ok(None) } else { Err(changed) };
-        };
-        self.tracer.ended(cx, (id, &half), broker.address(), (state, from_check));
-        if !cx.settings.interceptors.is_empty() {
-            let (topic, broker) =
-                (cx.settings.bare_name(&half.topic).into(), half.broker.to_string());
-            let report = Report::Transaction(TransactionReport {
-                id: id.into(),
-                topic,
-                broker,
-                state,
-                from_check,
-            });
-            self.events
-                .push_back(Event::Observe(Observation::new(&cx.settings.interceptors, report)));
-        }
-        let (group, code) = (cx.settings.wire_group.clone(), RequestCode::END_TRANSACTION);
-        let end = half.end(&group, id, state, from_check);
-        if state == TransactionState::Unknown {
-            self.transport.write(connection, Kind::Oneway(code), remark, &end);
-            return Ok(None);
-        }
-        let is_direct_commit =
-            state == TransactionState::Commit && half.is_stored_at(&cx.settings, broker.address());
-        let (id, call) = (TransactionId::new(id), self.calls.begin(cx, Want::End, None));
-        self.transactions.end_written(id.clone(), is_direct_commit);
-        self.transport.request(
-            cx,
-            connection,
-            (code, remark),
-            &end,
-            Purpose::EndTransaction { id, call },
-        );
-        Ok(Some(call))
     }
 
     /// Registers with every master of `topic`, for its check-backs.
@@ -855,23 +611,6 @@ impl<T> Machine<T> {
             route.iter().flat_map(|it| &it.masters).for_each(|id| self.brokers.need(*id));
             self.brokers.heartbeat_all();
             self.propagate();
-        }
-    }
-
-    fn subscribe_to_checks(&mut self, broker: BrokerId, connection: ConnectionId) {
-        let (settings, name) = (self.cx.settings.clone(), self.brokers[broker].name());
-        for (id, topic) in self.routes.watched() {
-            let is_there = topic.route().is_some_and(|route| route.masters.contains(&broker));
-            if is_there && self.transactions.subscribe(connection, id) {
-                let half = subscription(&settings, topic.name(), name);
-                self.transport.request(
-                    &mut self.cx,
-                    connection,
-                    (RequestCode::SEND, ""),
-                    &half,
-                    Purpose::Subscribe(id),
-                );
-            }
         }
     }
 
@@ -907,20 +646,6 @@ impl<T> Machine<T> {
         }
     }
 
-    /// A refusal of an end or a recall may come from a master that has been replaced.
-    fn doubt_master(
-        &mut self,
-        connection: ConnectionId,
-        operation: Operation,
-        ending: &Ending<'_>,
-    ) {
-        if let (Err((attempt, _)), Some(broker)) = (ending, self.transport.broker_of(connection))
-            && Verdict::of(operation, &attempt.failure).doubts_route()
-        {
-            self.routes.doubt_broker(&mut self.cx, broker);
-        }
-    }
-
     fn refresh(&mut self) {
         let cx = &mut self.cx;
         cx.timers.set(Timer::Refresh, cx.now + cx.settings.route_refresh_interval);
@@ -931,107 +656,6 @@ impl<T> Machine<T> {
         }
         self.brokers.forget_unnamed(cx, self.routes.masters());
         self.outbox.raise_merge_limits(cx);
-    }
-
-    fn begin_call(&mut self, want: Want, deadline: Option<Instant>) -> Call {
-        let call = match self.shutdown.wants_connections() {
-            true => self.calls.begin(&mut self.cx, want, deadline),
-            false => self.calls.finished(&mut self.cx, Err(Error::Closed)),
-        };
-        self.propagate();
-        call
-    }
-
-    /// Goes by the cached route if that will do, and else waits for a lookup.
-    fn call_with_route(
-        &mut self,
-        name: Result<SmolStr, Error>,
-        purpose: ForRoute,
-        deadline: Instant,
-    ) -> Call {
-        let topic = match name
-            .and_then(|it| self.shutdown.wants_connections().then_some(it).ok_or(Error::Closed))
-        {
-            Ok(name) => self.routes.use_topic(&self.cx, &name),
-            Err(error) => return self.calls.finished(&mut self.cx, Err(error)),
-        };
-        let call = self.calls.begin(&mut self.cx, Want::End, Some(deadline));
-        if self.use_route(call, topic, &purpose).is_err() {
-            self.calls.set(call, Want::Route(topic, purpose));
-            self.routes.want(&mut self.cx, topic);
-        }
-        self.propagate();
-        call
-    }
-
-    /// Goes on with a call, or says why the topic's route is of no use to it.
-    fn use_route(&mut self, call: Call, id: TopicId, purpose: &ForRoute) -> Result<(), Error> {
-        let topic = &self.routes[id];
-        let refusal = || {
-            topic
-                .refusal(None)
-                .unwrap_or(Error::NoWritableQueue { topic: topic.name().to_string() })
-        };
-        match purpose {
-            ForRoute::Queues => {
-                let queues = topic.queues().ok_or_else(refusal)?;
-                self.calls.answer(&mut self.cx, call, Ok(Answer::Queues(queues)));
-            }
-            ForRoute::Readiness => {
-                let route =
-                    topic.route().filter(|it| !it.writable.is_empty()).ok_or_else(refusal)?.clone();
-                let away = route.hosts.iter().position(Option::is_none);
-                let failure = away.map(|at| Error::UnknownQueue(route.queues[at].clone()));
-                self.calls
-                    .set(call, Want::Heartbeats { topic: id, open: route.writable.len(), failure });
-                self.cx.timers.stop(Timer::Call(call));
-                for broker in &route.writable {
-                    let connection = self.connection_to(*broker);
-                    self.heartbeat(*broker, connection, Some(call));
-                }
-            }
-            ForRoute::Recall(handle) => {
-                let unknown = || Error::UnknownBroker { broker: handle.broker().to_owned() };
-                let connection =
-                    self.connection_to(self.brokers.id(handle.broker()).ok_or_else(unknown)?);
-                let recall = Recall { group: &self.cx.settings.wire_group.clone(), handle };
-                self.transport.request(
-                    &mut self.cx,
-                    connection,
-                    (RequestCode::RECALL, ""),
-                    &recall,
-                    Purpose::Recall(call),
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn connection_to(&mut self, broker: BrokerId) -> ConnectionId {
-        self.brokers[broker].connection().unwrap_or_else(|| self.dial(broker))
-    }
-
-    fn dial(&mut self, id: BrokerId) -> ConnectionId {
-        let (address, name) = (self.brokers[id].address().clone(), self.brokers[id].name().clone());
-        let connection = self.transport.connect(&mut self.cx, address, Some((id, name)));
-        self.brokers.dialled(&mut self.cx, id, connection);
-        // Registration belongs to the connection, and the response tells the broker's version.
-        self.heartbeat(id, connection, None);
-        connection
-    }
-
-    fn heartbeat(&mut self, broker: BrokerId, connection: ConnectionId, call: Option<Call>) {
-        let (settings, group) =
-            (self.cx.settings.clone(), self.transactions.registered_group(&self.cx));
-        let heartbeat = Heartbeat { client_id: &settings.client_id, group: &group };
-        let purpose = Purpose::Heartbeat { broker, mark: self.brokers.mark(broker), call };
-        self.transport.request(
-            &mut self.cx,
-            connection,
-            (RequestCode::HEARTBEAT, ""),
-            &heartbeat,
-            purpose,
-        );
     }
 
     fn open(&mut self, broker: BrokerId) {
@@ -1074,7 +698,7 @@ impl<T> Machine<T> {
         if self.is_drained() && !self.shutdown.is_over(self.cx.now) {
             self.tracer.flush(&self.cx);
             self.propagate();
-            self.is_drained().then(|| self.leave());
+            self.is_drained().then(|| self.control().leave());
         }
         if !self.shutdown.is_over(self.cx.now) {
             return;
@@ -1083,7 +707,7 @@ impl<T> Machine<T> {
         let now = self.cx.now;
         self.shutdown.leave(&mut self.cx, 0, now);
         for key in self.outbox.keys() {
-            lend!(self, Attempts).interrupt(key, Some(Error::Closed));
+            self.attempts().interrupt(key, Some(Error::Closed));
         }
         self.propagate();
         self.calls.close(&mut self.cx);
@@ -1095,33 +719,48 @@ impl<T> Machine<T> {
         self.shutdown.finish(&mut self.cx);
     }
 
-    fn leave(&mut self) {
-        let (cx, mut goodbyes) = (&mut self.cx, 0);
-        let (settings, group) = (cx.settings.clone(), self.transactions.registered_group(cx));
-        let unregister = Unregister { client_id: &settings.client_id, group: &group };
-        let mut wait = (settings.timeout / 3).min(Duration::from_secs(1));
-        for broker in self.brokers.iter().filter(|broker| broker.is_connected()) {
-            wait = if broker.has_sent_oneway() { settings.timeout } else { wait };
-            let is_worth_it = broker.has_sent_oneway() || broker.health() < Health::Unresponsive;
-            if let Some(connection) = broker.connection().filter(|_| is_worth_it) {
-                self.transport.request(
-                    cx,
-                    connection,
-                    (RequestCode::UNREGISTER, ""),
-                    &unregister,
-                    Purpose::Unregister,
-                );
-                goodbyes += 1;
-            }
-        }
-        self.shutdown.leave(cx, goodbyes, cx.now + wait);
+    fn call(&mut self, begin: impl FnOnce(&mut Control<'_, T>) -> Call) -> Call {
+        let call = begin(&mut self.control());
+        self.propagate();
+        call
     }
 
-    fn queue_of(&self, sending: &Sending) -> Queue {
-        Queue {
-            broker: self.brokers[sending.target.broker].name().clone(),
-            id: sending.target.queue_id,
-        }
+    fn attempts(&mut self) -> Attempts<'_, T> {
+        let Self { cx, outbox, routes, brokers, transport, stats, .. } = self;
+        Attempts { cx, outbox, routes, brokers, transport, stats }
+    }
+
+    #[inline]
+    fn settlement(&mut self) -> Settlement<'_, T> {
+        let Self {
+            cx,
+            outbox,
+            routes,
+            brokers,
+            transport,
+            transactions,
+            tracer,
+            reporter,
+            stats,
+            ..
+        } = self;
+        Settlement { cx, outbox, routes, brokers, transport, transactions, tracer, reporter, stats }
+    }
+
+    fn control(&mut self) -> Control<'_, T> {
+        let Self {
+            cx,
+            routes,
+            brokers,
+            transport,
+            transactions,
+            calls,
+            tracer,
+            shutdown,
+            events,
+            ..
+        } = self;
+        Control { cx, routes, brokers, transport, transactions, calls, tracer, shutdown, events }
     }
 
     fn counters(&self) -> Stats {
@@ -1132,21 +771,5 @@ impl<T> Machine<T> {
             replies_awaited: self.calls.replies_awaited(),
             ..self.stats.clone()
         }
-    }
-}
-
-#[inline]
-fn note_half<T>(
-    transactions: &mut Transactions,
-    cx: &Context,
-    connection: ConnectionId,
-    pending: &Pending<T>,
-    receipts: &Receipts,
-) {
-    if pending.prepared.style == SendStyle::Transaction
-        && let Some(half) =
-            receipts.first().and_then(|it| Half::stored(cx, connection, &pending.prepared, it))
-    {
-        transactions.half_stored(&pending.ids[0], half);
     }
 }

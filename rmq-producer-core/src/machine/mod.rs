@@ -2,7 +2,8 @@
 //!
 //! A component owns its fields, and tells what has happened by values that it returns. It knows
 //! [`common`] and [`policy`], and no other component. Only the [`coordinator`] does, with
-//! [`dispatch`] and [`attempts`], which borrow from it and keep no state.
+//! [`dispatch`], [`attempts`], [`settlement`] and [`control`], which borrow from it and keep no
+//! state.
 
 // Components.
 mod admission;
@@ -23,10 +24,12 @@ mod policy;
 
 // What connects them.
 mod attempts;
+mod control;
 mod coordinator;
 mod dispatch;
 mod purpose;
 mod reach;
+mod settlement;
 
 pub(crate) use self::admission::{Admission, Terms};
 pub(crate) use self::common::{AccountId, Load, MessageKey, Pending, Sender, Size};

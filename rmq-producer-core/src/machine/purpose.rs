@@ -2,11 +2,14 @@
 
 use std::time::Instant;
 
+use rmq_proto::frame::Frame;
+
 use super::brokers::Flight;
 use super::common::{BrokerId, Call, TopicId};
 use super::outbox::Sending;
 use super::routes::Lookup;
 use super::transactions::TransactionId;
+use crate::error::Attempt;
 
 pub(crate) enum Purpose {
     Send(SendRequest),
@@ -41,4 +44,18 @@ pub(crate) enum SendState {
     Awaited,
     /// Its messages have moved on. Only a late success still matters.
     Abandoned,
+}
+
+/// A response, or why there is none that says the request succeeded.
+pub(crate) type Ending<'a> = Result<&'a Frame<'a>, (Attempt, Option<&'a Frame<'a>>)>;
+
+impl Purpose {
+    /// The broker whose window the request's end may open.
+    pub(crate) fn broker(&self) -> Option<BrokerId> {
+        match self {
+            Self::Send(request) => Some(request.sending.target.broker),
+            Self::Heartbeat { broker, .. } => Some(*broker),
+            _ => None,
+        }
+    }
 }

@@ -38,7 +38,8 @@ pub(crate) enum BrokerEvent {
     Retire(ConnectionId),
     /// Its health or its connection has changed.
     Changed(BrokerId),
-    /// It cannot be heard from, which a newer route may explain.
+    /// It cannot be heard from, which a newer route may explain. This comes before `Changed`, while
+    /// it is still known who waits for it.
     Lost(BrokerId),
     /// It answers on a new connection.
     Recovered(BrokerId),
@@ -225,7 +226,7 @@ impl Brokers {
             cx.timers.stop(Timer::Silence(id));
             cx.timers.set(Timer::Reconnect(id), cx.now + RECONNECT.after(broker.short_connections));
         }
-        self.events.extend([BrokerEvent::Changed(id), BrokerEvent::Lost(id)]);
+        self.events.extend([BrokerEvent::Lost(id), BrokerEvent::Changed(id)]);
     }
 
     pub(crate) fn disconnected(&mut self, id: BrokerId, connection: ConnectionId) {
@@ -385,11 +386,19 @@ impl Brokers {
                 });
                 self.events.extend(broker.standby.take().map(|old| BrokerEvent::Retire(old.id)));
                 self.events.extend(
-                    [BrokerEvent::Dial, BrokerEvent::Changed, BrokerEvent::Lost].map(|it| it(id)),
+                    [BrokerEvent::Dial, BrokerEvent::Lost, BrokerEvent::Changed].map(|it| it(id)),
                 );
             }
         }
         cx.timers.set(Timer::Silence(id), cx.now + broker.standby_after(cx));
+    }
+
+    /// A send has been given up for its silence. If a probe is unanswered too, that settles it.
+    pub(crate) fn gave_up(&mut self, cx: &mut Context, id: BrokerId, connection: ConnectionId) {
+        let broker = &self.brokers[id];
+        if broker.is_current(connection) && broker.liveness == Liveness::Probing {
+            self.handle_silence_timer(cx, id);
+        }
     }
 
     /// Lets go of the brokers that have long been missing from `named`.

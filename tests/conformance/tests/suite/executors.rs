@@ -3,7 +3,6 @@
 use std::io::{self, IoSlice};
 use std::net::TcpStream;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll};
 use std::thread::{self, ThreadId};
@@ -98,27 +97,37 @@ fn a_producer_on_a_runtime_that_is_gone_is_closed() {
 
 #[test]
 fn a_host_name_is_resolved_off_the_executor_at_each_connect() {
+    /// Its blocking jobs wait while the test holds the lock.
     #[derive(Clone, Default)]
-    struct CountsJobs(Arc<AtomicUsize>);
+    struct HoldsJobs(Arc<std::sync::RwLock<()>>);
 
-    impl Executor for CountsJobs {
+    impl Executor for HoldsJobs {
         fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
             Smol::default().spawn(task);
         }
 
         fn spawn_blocking(&self, job: impl FnOnce() + Send + 'static) {
-            self.0.fetch_add(1, Ordering::SeqCst);
-            Smol::default().spawn_blocking(job);
+            let lock = self.0.clone();
+            Smol::default().spawn_blocking(move || {
+                drop(lock.read());
+                job();
+            });
         }
     }
 
-    let (cluster, jobs) = (one_broker(), CountsJobs::default());
+    let (cluster, jobs) = (one_broker(), HoldsJobs::default());
     let broker = cluster.broker("a");
     broker.advertise(format!("localhost:{}", broker.address().port()));
     let producer = driver::Producer::with_runtime(config(&cluster), AsyncIo(jobs.clone())).unwrap();
-    broker.script(SEND, [Reply::go_away()]);
-    smol::block_on(producer.send(message(0))).unwrap();
-    assert_eq!((broker.accepted_connections(), jobs.0.load(Ordering::SeqCst)), (2, 2));
+    for _ in 0..2 {
+        let (held, before) = (jobs.0.write().unwrap(), broker.accepted_connections());
+        broker.cut_connections();
+        smol::block_on(producer.send(message(0).timeout(BRIEF))).unwrap_err();
+        assert_eq!(broker.accepted_connections(), before);
+        drop(held);
+        smol::block_on(producer.send(message(1))).unwrap();
+        assert!(broker.accepted_connections() > before);
+    }
 }
 
 #[test]

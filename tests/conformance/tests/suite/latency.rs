@@ -46,7 +46,8 @@ async fn assert_keeps_time(runtime: &impl driver::Runtime, what: &str, work: imp
 async fn keeps_time<R: driver::Runtime>(runtime: R) {
     let cluster = one_broker();
     let broker = cluster.broker("a");
-    let producer = driver::Producer::with_runtime(config(&cluster), runtime.clone()).unwrap();
+    let config = config(&cluster).max_held_messages(4096);
+    let producer = driver::Producer::with_runtime(config, runtime.clone()).unwrap();
     let (large, small) = (Bytes::from(hex_digits(1 << 20)), Bytes::from(vec![7; 1024]));
 
     assert_keeps_time(&runtime, "a large send", async {
@@ -65,7 +66,7 @@ async fn keeps_time<R: driver::Runtime>(runtime: R) {
     .await;
 
     hold(&broker, SEND);
-    (0..4096).for_each(|_| drop(producer.try_enqueue(small()).unwrap()));
+    while producer.try_enqueue(small()).is_ok() {}
     assert_keeps_time(&runtime, "a backlog", async {
         let mut waiting = Box::pin(producer.enqueue(small()));
         for _ in 0..10 {

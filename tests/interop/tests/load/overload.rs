@@ -200,7 +200,8 @@ fn frozen_neighbour(cluster: &Cluster, ours: &[Client]) -> Vec<Check> {
             let (flood, began) = (client.message(0, *size), Instant::now());
             thread::scope(|scope| {
                 if is_flooded {
-                    scope.spawn(|| producer.offer(iter::repeat_n(flood, 8 * 200), 200));
+                    let flood = iter::repeat(flood).take_while(|_| began.elapsed().as_secs() < 8);
+                    scope.spawn(|| producer.offer(flood, 200));
                 }
                 let send = |_| {
                     thread::sleep(Duration::from_millis(20));
