@@ -22,13 +22,13 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 pub use peer::{Act, Field, Peer, Queues, Text};
-use rmq_proto::frame::Format;
+use peer::{BROKERS, GROUP, TOPICS, pick};
 
-use crate::{Config, Message, Queue, SendStyle, Trace, TransactionState};
-
-const GROUP: &str = "group";
-const TOPICS: [&str; 3] = ["orders", "payments", "%RETRY%readers"];
-const BROKERS: [&str; 3] = ["a", "b", "c"];
+use crate::config::{Config, Trace};
+use crate::message::Message;
+use crate::receipt::Queue;
+use crate::style::SendStyle;
+use rmq_proto::TransactionState;
 
 /// One producer's whole life.
 #[derive(Debug, Clone, Default, Arbitrary)]
@@ -102,6 +102,12 @@ pub enum Op {
     CancelCall(u8),
     /// The application closes the producer, with this many milliseconds to drain.
     Close(Option<u16>),
+    /// The application submits this, and gives up if there is no room.
+    TrySubmit(Draft),
+    /// The application takes an id, and submits this under it.
+    SubmitWithId(Draft),
+    /// The application asks whether a topic's brokers can be reached.
+    Ready(u8),
 }
 
 /// A message and the way to send it. Some combinations are refused, as they would be for a user.
@@ -160,10 +166,6 @@ pub fn ordering_key(index: u8) -> &'static str {
     pick(&["w", "x", "y", "z"], index)
 }
 
-fn pick<T: Copy>(items: &[T], index: u8) -> T {
-    items[usize::from(index) % items.len()]
-}
-
 fn style(input: &mut arbitrary::Unstructured<'_>) -> arbitrary::Result<SendStyle> {
     use SendStyle::{Batch, Enqueue, Oneway, Request, Send, Transaction};
     input.choose(&[Send, Enqueue, Oneway, Batch, Transaction, Request]).copied()
@@ -172,8 +174,4 @@ fn style(input: &mut arbitrary::Unstructured<'_>) -> arbitrary::Result<SendStyle
 fn state(input: &mut arbitrary::Unstructured<'_>) -> arbitrary::Result<TransactionState> {
     use TransactionState::{Commit, Rollback, Unknown};
     input.choose(&[Commit, Rollback, Unknown]).copied()
-}
-
-fn format(input: &mut arbitrary::Unstructured<'_>) -> arbitrary::Result<Format> {
-    input.choose(&[Format::Binary, Format::Json]).copied()
 }

@@ -7,8 +7,9 @@ use rmq_proto::frame::{Decoder, Encoder, Format, Head, Kind, Output, Raw};
 use rmq_proto::properties::{self, CORRELATION_ID, PGROUP, UNIQ_KEY};
 use rmq_proto::{OffsetId, RequestCode, ResponseCode, StoredMessage, SysFlag, Version, batch};
 
-use super::{BROKERS, GROUP, TOPICS, pick};
-
+pub(super) const GROUP: &str = "group";
+pub(super) const TOPICS: [&str; 3] = ["orders", "payments", "%RETRY%readers"];
+pub(super) const BROKERS: [&str; 3] = ["a", "b", "c"];
 const CODES: [i32; 16] = [0, 1, 2, 3, 10, 11, 12, 13, 14, 15, 16, 17, 29, 501, 1500, 9999];
 const FIELD_NAMES: [&str; 12] = [
     "msgId",
@@ -64,7 +65,7 @@ pub enum Act {
         body: Vec<u8>,
     },
     /// Nothing, but later frames have this header format and version.
-    Become(#[arbitrary(with = super::format)] Format, u16),
+    Become(#[arbitrary(with = format)] Format, u16),
 }
 
 /// A header field: an index into the names that the producer reads, and a value.
@@ -269,4 +270,12 @@ fn half(id: &str) -> Vec<u8> {
         body: b"half",
     };
     record.encode()
+}
+
+pub(super) fn pick<T: Copy>(items: &[T], index: u8) -> T {
+    items[usize::from(index) % items.len()]
+}
+
+fn format(input: &mut arbitrary::Unstructured<'_>) -> arbitrary::Result<Format> {
+    input.choose(&[Format::Binary, Format::Json]).copied()
 }

@@ -5,11 +5,19 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use bytes::Buf;
+use rustc_hash::FxHashSet;
 
-use super::{Draft, Op, Peer, Script, TOPICS, ordering_key, pick};
-use crate::{
-    Answer, Call, ConnectionId, Core, Error, Event, Output, Prepared, SendStyle, Stats, Ticket,
-};
+use super::peer::{Peer, TOPICS, pick};
+use super::{Op, Script, ordering_key};
+use crate::core::Core;
+use crate::error::Error;
+use crate::machine::{Answer, Call, ConnectionId, Event, Ticket};
+use crate::message::Message;
+use crate::prepare::Prepared;
+use crate::stats::Stats;
+use crate::style::SendStyle;
+use rmq_proto::MessageId;
+use rmq_proto::frame::Output;
 
 /// Longer than any timeout in a script.
 const DRAIN: Duration = Duration::from_secs(100);
@@ -38,6 +46,7 @@ impl Script {
             waiters: BTreeMap::new(),
             calls: BTreeSet::new(),
             transactions: Vec::new(),
+            ids: FxHashSet::default(),
             tokens: 0,
             is_closed: false,
         };
@@ -68,6 +77,8 @@ struct Driver {
     waiters: BTreeMap<Ticket, Prepared>,
     calls: BTreeSet<Call>,
     transactions: Vec<String>,
+    /// Those from `new_id`.
+    ids: FxHashSet<MessageId>,
     tokens: u64,
     is_closed: bool,
 }
@@ -79,11 +90,34 @@ struct Link {
     peer: Peer,
 }
 
+/// What a caller does when there is no room.
+enum Caller {
+    Waits(Option<Ticket>),
+    GivesUp,
+}
+
 impl Driver {
     fn apply(&mut self, op: &Op) {
         let now = self.now;
         match *op {
-            Op::Submit(ref draft) => self.submit(draft),
+            Op::Submit(ref draft) => {
+                if let Some(prepared) = self.prepare(draft.message(), draft.style) {
+                    self.submit(prepared, Caller::Waits(None));
+                }
+            }
+            Op::TrySubmit(ref draft) => {
+                if let Some(prepared) = self.prepare(draft.message(), draft.style) {
+                    self.submit(prepared, Caller::GivesUp);
+                }
+            }
+            Op::SubmitWithId(ref draft) => {
+                let id = self.core.new_id(now);
+                assert!(self.ids.insert(id), "an id is given twice");
+                if let Some(prepared) = self.prepare(draft.message().id(id), draft.style) {
+                    let accepted = self.submit(prepared, Caller::Waits(None));
+                    assert!(accepted.is_none_or(|it| it == id), "a chosen id is ignored");
+                }
+            }
             Op::Serve => {
                 self.poll();
                 for id in self.links.keys().copied().collect::<Vec<_>>() {
@@ -120,6 +154,7 @@ impl Driver {
                 }
             }
             Op::LookUp(topic) => _ = self.calls.insert(self.core.queues(now, pick(&TOPICS, topic))),
+            Op::Ready(topic) => _ = self.calls.insert(self.core.ready(now, pick(&TOPICS, topic))),
             Op::Flush => _ = self.calls.insert(self.core.flush(now)),
             Op::Resume(key) => _ = self.core.resume(ordering_key(key)),
             Op::CancelTicket(index) => {
@@ -141,38 +176,40 @@ impl Driver {
         }
     }
 
-    fn submit(&mut self, draft: &Draft) {
+    fn prepare(&self, message: Message, style: SendStyle) -> Option<Prepared> {
         let preparer = self.core.preparer();
-        let prepared = match draft.style {
-            SendStyle::Batch => preparer.prepare_batch(self.now, vec![draft.message(); BATCH_LEN]),
-            style => preparer.prepare(self.now, draft.message(), style),
-        };
-        if let Ok(prepared) = prepared {
-            self.offer(prepared, None);
+        match style {
+            SendStyle::Batch => preparer.prepare_batch(self.now, vec![message; BATCH_LEN]).ok(),
+            style => preparer.prepare(self.now, message, style).ok(),
         }
     }
 
-    fn offer(&mut self, prepared: Prepared, ticket: Option<Ticket>) {
+    /// Gives the id, if the message is accepted at once.
+    fn submit(&mut self, prepared: Prepared, caller: Caller) -> Option<MessageId> {
         let (style, deadline) =
             (prepared.style, prepared.deadline().unwrap_or(self.now + prepared.timeout));
         self.tokens += 1;
-        match self.core.submit(self.now, prepared, self.tokens, ticket) {
-            Ok(id) => {
-                self.deadlines.insert(self.tokens, deadline);
-                match style {
-                    SendStyle::Transaction => self.transactions.push(id.to_string()),
-                    SendStyle::Request => {
-                        _ = self.calls.insert(self.core.await_reply(id, deadline))
-                    }
-                    _ => {}
+        let result = match caller {
+            Caller::Waits(ticket) => self.core.submit(self.now, prepared, self.tokens, ticket),
+            Caller::GivesUp => self.core.try_submit(self.now, prepared, self.tokens),
+        };
+        let id = match result {
+            Ok(id) => id,
+            Err(refusal) => {
+                if matches!((&refusal.cause, caller), (Error::Full, Caller::Waits(_))) {
+                    let ticket = self.core.wait_for_room(self.now, &refusal.prepared);
+                    self.waiters.insert(ticket, refusal.prepared);
                 }
+                return None;
             }
-            Err(refusal) if matches!(refusal.cause, Error::Full) => {
-                let ticket = self.core.wait_for_room(self.now, &refusal.prepared);
-                self.waiters.insert(ticket, refusal.prepared);
-            }
-            Err(_) => {}
+        };
+        self.deadlines.insert(self.tokens, deadline);
+        match style {
+            SendStyle::Transaction => self.transactions.push(id.to_string()),
+            SendStyle::Request => _ = self.calls.insert(self.core.await_reply(id, deadline)),
+            _ => {}
         }
+        Some(id)
     }
 
     fn progress(&mut self, id: ConnectionId) {
@@ -235,7 +272,7 @@ impl Driver {
             }
             Event::Room(ticket) => {
                 if let Some(prepared) = self.waiters.remove(&ticket) {
-                    self.offer(prepared, Some(ticket));
+                    self.submit(prepared, Caller::Waits(Some(ticket)));
                 }
             }
             Event::Answer { call, result } => {
@@ -260,7 +297,7 @@ fn nth<'a, T: Clone + 'a>(mut items: impl ExactSizeIterator<Item = &'a T>, index
 
 #[cfg(test)]
 mod tests {
-    use super::super::Act;
+    use super::super::{Act, Draft};
     use super::*;
 
     fn submit(style: SendStyle) -> Op {
@@ -272,7 +309,22 @@ mod tests {
         use SendStyle::{Batch, Enqueue, Request, Send, Transaction};
         let mut ops = Vec::from([Send, Enqueue, Batch, Transaction, Request].map(submit));
         ops.extend(vec![Op::Serve; 10]);
+        // A request message gives its broker a moment to register the producer.
+        ops.extend([Op::Pause(10), Op::Serve]);
         assert_eq!(Script { ops, ..Script::default() }.run(Instant::now()).acknowledged, 6);
+    }
+
+    #[test]
+    fn only_a_caller_that_gives_up_loses_its_message() {
+        let acknowledged = |last: fn(Draft) -> Op| {
+            let draft = Draft { style: SendStyle::Send, topic: 0, size: 3, extra: None };
+            let mut script = Script::default();
+            script.setup.room = std::num::NonZero::new(1);
+            script.ops = vec![Op::Ready(0), Op::TrySubmit(draft.clone()), last(draft)];
+            script.ops.extend(vec![Op::Serve; 10]);
+            script.run(Instant::now()).acknowledged
+        };
+        assert_eq!([Op::TrySubmit, Op::Submit, Op::SubmitWithId].map(acknowledged), [1, 2, 2]);
     }
 
     #[test]
