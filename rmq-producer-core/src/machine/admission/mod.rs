@@ -216,7 +216,7 @@ impl Admission {
                 backlog.remove(usize::MAX);
             }
         }
-        if !self.lines.is_empty() {
+        if !self.lines.is_empty() || self.lines.has_news() {
             self.serve_lines(now, &busy_brokers);
         }
         self.has_freed_room = false;
