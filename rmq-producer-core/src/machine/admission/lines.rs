@@ -55,6 +55,8 @@ impl Claim {
 pub(super) enum Obstacle {
     Room(Shortage),
     Broker(BrokerId),
+    /// All that is unsent, which stands in for brokers that are not known yet.
+    Unsent,
 }
 
 #[derive(Default)]
@@ -82,6 +84,7 @@ pub(super) struct Lines {
     by_account: SecondaryMap<AccountId, SmallVec<[LineId; 2]>>,
     by_shortage: [VecDeque<LineId>; 3],
     by_broker: SecondaryMap<BrokerId, VecDeque<LineId>>,
+    behind_unsent: VecDeque<LineId>,
     /// Lines whose own destination has news.
     touched: VecDeque<LineId>,
     /// Each waiter's deadline, and then the end of its grant.
@@ -236,6 +239,7 @@ impl Lines {
     fn queue(&mut self, obstacle: Obstacle) -> Option<&mut VecDeque<LineId>> {
         match obstacle {
             Obstacle::Room(shortage) => Some(&mut self.by_shortage[shortage as usize]),
+            Obstacle::Unsent => Some(&mut self.behind_unsent),
             Obstacle::Broker(broker) => Some(self.by_broker.entry(broker)?.or_default()),
         }
     }

@@ -44,6 +44,8 @@ enum Wait {
     Destination,
     /// Every broker behind its destination is.
     Brokers,
+    /// The producer as a whole is, and its destination has no route yet.
+    Unsent,
 }
 
 pub(crate) struct Admission {
@@ -335,7 +337,7 @@ impl Admission {
             return Err(Wait::Destination);
         }
         match account.brokers.as_deref() {
-            None if !has_room(&self.unsent) => Err(Wait::Destination),
+            None if !has_room(&self.unsent) => Err(Wait::Unsent),
             None | Some([]) => Ok(None),
             Some(brokers) => {
                 let is_open = |id: &&BrokerId| self.brokers.get(**id).is_none_or(has_room);
@@ -363,6 +365,7 @@ impl Admission {
             self.serve_behind(now, Obstacle::Room(shortage));
         }
         brokers.iter().for_each(|broker| self.serve_behind(now, Obstacle::Broker(*broker)));
+        self.serve_behind(now, Obstacle::Unsent);
         while let Some(line) = self.lines.pop_touched() {
             self.serve(now, line, self.lines.is_listed(Shortage::Share));
         }
@@ -373,7 +376,9 @@ impl Admission {
         while let Some(line) = self.lines.first_behind(obstacle) {
             let is_in_the_way = match (self.serve(now, line, false), obstacle) {
                 (Some(Wait::Room(shortage)), Obstacle::Room(listed)) => shortage == listed,
-                (wait, _) => wait == Some(Wait::Brokers) && matches!(obstacle, Obstacle::Broker(_)),
+                (Some(Wait::Brokers), Obstacle::Broker(_))
+                | (Some(Wait::Unsent), Obstacle::Unsent) => true,
+                _ => false,
             };
             if is_in_the_way {
                 return;
@@ -396,6 +401,7 @@ impl Admission {
                 let brokers = self.accounts[claim.account].brokers.iter().flatten();
                 brokers.for_each(|broker| self.lines.list(line, Obstacle::Broker(*broker)));
             }
+            Wait::Unsent => self.lines.list(line, Obstacle::Unsent),
             Wait::Destination => {}
         }
         Some(wait)

@@ -30,6 +30,8 @@ use crate::log::log;
 const LOOKUP_GAP: Duration = Duration::from_millis(100);
 /// The same for a topic that has somewhere to send.
 const REFRESH_GAP: Duration = Duration::from_millis(250);
+/// No name server is waited for longer than this before the next is asked.
+const LONGEST_SHARE: Duration = Duration::from_secs(1);
 /// After a round in which no name server answered.
 const RETRY: Backoff = Backoff::millis(50, 500);
 /// A topic that has not been used for this long is forgotten, and no longer refreshed.
@@ -179,6 +181,9 @@ impl Routes {
         Lookup { topic: id, round, server }: Lookup,
         answer: Result<&[u8], Attempt>,
     ) {
+        if answer.as_ref().err().is_none_or(|attempt| attempt.code().is_some()) {
+            self.name_servers.answered(&server);
+        }
         let Some(topic) = self.topics.get_mut(id) else { return };
         let Some(round) = topic.round.as_mut().filter(|it| it.number == round) else { return };
         if !round.heard_from(&server) {
@@ -242,7 +247,7 @@ impl Routes {
     pub(crate) fn handle_lookup_timer(&mut self, cx: &mut Context, id: TopicId) {
         match self.topics.get_mut(id).map(|topic| &mut topic.round) {
             Some(Some(round)) => {
-                round.time_out().inspect(|slow| self.name_servers.demote(slow));
+                round.time_out().iter().for_each(|slow| self.name_servers.timed_out(cx, slow));
                 self.step(cx, id);
             }
             Some(None) => self.begin_when_due(cx, id),
@@ -359,11 +364,16 @@ impl Routes {
             Step::Wait => Vec::new(),
             Step::End => return self.end_round(cx, id),
         };
+        // Every server gets its turn within one timeout, with time to spare for the send.
+        let share = cx.settings.timeout / (self.name_servers.len() as u32 + 1).max(3);
+        let share =
+            share.min(cx.settings.attempt_timeout.unwrap_or(LONGEST_SHARE)).min(LONGEST_SHARE);
         if !servers.is_empty() {
-            // Every server gets its turn within one timeout, with time to spare for the send.
-            let share = cx.settings.timeout / (self.name_servers.len() as u32 + 1).max(3);
-            let share = cx.settings.attempt_timeout.map_or(share, |limit| limit.min(share));
-            cx.timers.set(Timer::Lookup(id), cx.now + share.min(Duration::from_secs(1)));
+            cx.timers.set(Timer::Lookup(id), cx.now + share);
+        }
+        // A first send may take three rounds, and cannot wait for a silent server in each.
+        if round.awaits_only(|server| self.name_servers.is_overdue(cx.now, server)) {
+            cx.timers.set_by(Timer::Lookup(id), cx.now + share / 10);
         }
         let (number, source) = (round.number, round.source);
         let name =

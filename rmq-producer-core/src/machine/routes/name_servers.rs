@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rmq_proto::Address;
 
@@ -16,6 +16,8 @@ pub(super) struct NameServers {
     addresses: Vec<Address>,
     /// Producers spread over the servers by starting at different ones.
     start: usize,
+    /// Those that have let a lookup wait and not answered since, and until when that counts.
+    overdue: Vec<(Address, Instant)>,
     is_discovering: bool,
     /// Why there is no list, if there is none.
     discovery_failure: Option<Arc<io::Error>>,
@@ -23,7 +25,8 @@ pub(super) struct NameServers {
 
 impl NameServers {
     pub(super) fn new(start: usize) -> Self {
-        Self { addresses: Vec::new(), start, is_discovering: false, discovery_failure: None }
+        let (addresses, overdue) = Default::default();
+        Self { addresses, start, overdue, is_discovering: false, discovery_failure: None }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -44,6 +47,21 @@ impl NameServers {
         if let Some(index) = self.addresses.iter().position(|it| it == address) {
             self.addresses[index..].rotate_left(1);
         }
+    }
+
+    /// `address` has used up its share of a lookup's time.
+    pub(super) fn timed_out(&mut self, cx: &Context, address: &Address) {
+        self.demote(address);
+        self.overdue.retain(|(other, until)| other != address && *until > cx.now);
+        self.overdue.push((address.clone(), cx.now + cx.settings.timeout));
+    }
+
+    pub(super) fn answered(&mut self, address: &Address) {
+        self.overdue.retain(|(other, _)| other != address);
+    }
+
+    pub(super) fn is_overdue(&self, now: Instant, address: &Address) -> bool {
+        self.overdue.iter().any(|(other, until)| other == address && *until > now)
     }
 
     /// Gives the servers that are no longer listed, or `None` if nothing has changed.

@@ -84,10 +84,15 @@ impl Round {
         self.failures.push(attempt);
     }
 
-    /// The share of the time is over. Gives the server that was last asked.
-    pub(super) fn time_out(&mut self) -> Option<&Address> {
+    /// The share of the time is over. Gives the servers that have not answered.
+    pub(super) fn time_out(&mut self) -> &[Address] {
         self.has_waited = true;
-        self.asked.last()
+        &self.asked
+    }
+
+    /// Whether the share of the time is still running, for none but servers that are `overdue`.
+    pub(super) fn awaits_only(&self, overdue: impl Fn(&Address) -> bool) -> bool {
+        !self.has_waited && self.asked.iter().all(overdue)
     }
 
     /// `old` is what the topic has had so far. With `wants_all`, no one server's word is enough.
