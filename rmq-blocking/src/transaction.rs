@@ -126,8 +126,12 @@ impl Transaction {
         self.inner.peek().receipt()
     }
 
-    /// Tells the broker to deliver the message. `Ok` means that the broker has stored it for
-    /// consumers. After an error the broker asks the checker, so do not undo the local step.
+    /// Tells the broker to deliver the message. After an error the broker asks the checker, so do
+    /// not undo the local step.
+    ///
+    /// `Ok` means that the master which stored the half message has stored the message for
+    /// consumers. It does not show that a disk or a replica has it yet. Through a proxy it means only
+    /// that the proxy has heard, and a check-back may be what delivers the message.
     pub fn commit(self) -> Result<(), Error> {
         self.producer.wait(self.inner.into_inner()?.commit())
     }

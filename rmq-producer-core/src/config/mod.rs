@@ -219,12 +219,13 @@ impl Config {
     }
 
     /// How long a silent broker is waited for while another could take the message. Less means
-    /// quicker failover and more duplicates. Default: the time left, divided by the attempts left.
+    /// quicker failover and more duplicates. Default: 55% of the timeout.
     pub fn attempt_timeout(self, timeout: Duration) -> Self {
         Self { attempt_timeout: Some(timeout), ..self }
     }
 
-    /// How often a message is tried, the first time included. Default: 3.
+    /// How often a message is tried, the first time included. A failed connect does not count, nor
+    /// does a refusal by a broker that is no longer the master. Default: 3.
     pub fn max_attempts(self, max_attempts: u8) -> Self {
         Self { max_attempts, ..self }
     }
@@ -262,7 +263,7 @@ impl Config {
         Self { max_merge_bytes, ..self }
     }
 
-    /// How many messages may be accepted and not yet settled. Default: 65,536.
+    /// How many messages may be unsettled, or wait for a callback. Default: 65,536.
     pub fn max_held_messages(self, max_held_messages: usize) -> Self {
         Self { max_held_messages, ..self }
     }
@@ -290,7 +291,7 @@ impl Config {
         Self { check_timeout, ..self }
     }
 
-    /// Compresses large bodies, where that makes them smaller. Default: on.
+    /// Compresses large bodies, where that saves an eighth. Default: on.
     pub fn compress(self, compress: bool) -> Self {
         Self { compress, ..self }
     }
