@@ -385,6 +385,7 @@ impl Routes {
         // What is new in an answer is used at once. Only what it drops waits for the others.
         if let Some(mut listing) = round.listing().cloned() {
             old.inspect(|old| listing.adopt(old));
+            topic.is_confirmed |= topic.wants_confirmation && round.has_waited();
             self.list(cx, id, listing, source);
         }
     }

@@ -56,6 +56,10 @@ impl Round {
         self.listing.as_ref()
     }
 
+    pub(super) fn has_waited(&self) -> bool {
+        self.has_waited
+    }
+
     pub(super) fn awaited(&self) -> &[Address] {
         &self.asked
     }
