@@ -341,7 +341,9 @@ impl<T> Outbox<T> {
                 }
                 if is_first || self.lanes[id].is_ordered() { break } else { continue }
             }
+            // A body that awaits compression must stay in its lane, where its size can change.
             let may_merge = matches!(prepared.class, Class::Mergeable { .. })
+                && !prepared.should_compress()
                 && (takes_keyless || prepared.first().message.has_keys);
             let first =
                 sending.messages.first().map(|first| &self.messages[*first].pending.prepared);

@@ -108,3 +108,28 @@ fn a_key_keeps_its_queue_while_it_has_messages_there() {
     let fresh = it.enqueue(message().ordering_key("a"));
     assert_eq!(it.queue_of(fresh), "1");
 }
+
+#[test]
+fn a_message_that_awaits_compression_joins_no_request() {
+    let mut it = Fixture::new();
+    let small = it.enqueue(message().ordering_key("a"));
+    let large = it.enqueue(Message::new("orders", vec![b'x'; 70_000]).ordering_key("a"));
+    let (_, body) = it.outbox.pop_uncompressed(&mut it.cx).unwrap();
+    let sending = it.send(small, Duration::ZERO).unwrap();
+    let mut compressor = Preparer(it.cx.settings.clone()).compressor();
+    it.outbox.set_compressed(&mut it.cx, large, Compressed::of(&body, &mut compressor));
+    assert_eq!(sending.messages[..], [small]);
+    it.outbox.request_ended(&sending);
+    assert!(it.send(large, Duration::ZERO).unwrap().size < 1000);
+}
+
+#[test]
+fn a_late_turn_for_compression_fails_nothing_that_has_left() {
+    let mut it = Fixture::new();
+    let small = it.enqueue(message().ordering_key("a"));
+    it.enqueue(Message::new("orders", vec![b'x'; 70_000]).ordering_key("a"));
+    let sending = it.send(small, Duration::ZERO).unwrap();
+    it.cx.now += it.cx.settings.timeout * 7 / 8;
+    assert!(it.outbox.pop_uncompressed(&mut it.cx).is_none());
+    assert!(sending.messages.iter().all(|key| it.outbox.get(*key).is_some()));
+}
