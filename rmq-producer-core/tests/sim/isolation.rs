@@ -130,3 +130,22 @@ fn the_paused_keys_of_a_missing_topic_do_not_block_another() {
     let sent = sim.enqueue(message().ordering_key("k"));
     sim.wait(sent).unwrap();
 }
+
+#[test]
+fn an_instant_flood_to_the_first_topic_leaves_room_for_a_second() {
+    for idle in [None, Some(secs(1))] {
+        let mut sim =
+            Sim::configured(1, Limits { max_held_messages: 256, ..Limits::default() }, |it| it);
+        sim.cluster.brokers[0].create_topic("stuck", 4);
+        if let Some(idle) = idle {
+            sim.deliver(Message::new("stuck", "x"));
+            sim.run_for(idle);
+        }
+        sim.cluster[A].stuck = Some(Stuck::Topic("stuck"));
+        (0..300).for_each(|_| _ = sim.try_enqueue(Message::new("stuck", "x").key("k")));
+        sim.run_for(ms(100));
+        let start = sim.now();
+        sim.deliver(message());
+        assert!(sim.now() - start < ms(50), "{:?}", sim.now() - start);
+    }
+}

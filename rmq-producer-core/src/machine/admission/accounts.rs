@@ -19,6 +19,7 @@ pub(super) struct Account {
     pub(super) held: Size,
     /// When a message last succeeded, or the first of those held came.
     pub(super) moved_at: Instant,
+    pub(super) succeeded_at: Option<Instant>,
     pub(super) backlog: Backlog,
     /// The brokers behind it, or `None` until its topic has been looked up.
     pub(super) brokers: Option<SmallVec<[BrokerId; 2]>>,
@@ -85,6 +86,7 @@ impl Accounts {
         let id = self.accounts.insert(Account {
             held: Size::default(),
             moved_at: now,
+            succeeded_at: None,
             backlog: Backlog::default(),
             brokers: topic.brokers(position),
         });

@@ -349,13 +349,14 @@ impl Admission {
     fn claimant(&self, now: Instant, claim: &Claim) -> Claimant {
         let account = &self.accounts[claim.account];
         let stuck_at = account.moved_at + STUCK_AFTER;
+        let is_proven = account.succeeded_at.is_some_and(|time| now < time + STUCK_AFTER);
         match claim.terms {
             Terms { is_reentrant: true, .. } => Claimant::Reentrant,
             _ if !account.held.is_zero() && stuck_at <= now => Claimant::Stuck,
             Terms { has_callback: true, .. } => {
                 Claimant::Moving(account.held + self.room.retained())
             }
-            _ if self.accounts.len() == 1 => Claimant::Alone,
+            _ if self.accounts.len() == 1 && is_proven => Claimant::Alone,
             _ => Claimant::Moving(account.held),
         }
     }
@@ -411,7 +412,9 @@ impl Admission {
     fn apply_change(&mut self, now: Option<Instant>, change: Change) {
         let account = &mut self.accounts[change.account];
         account.held -= change.freed;
-        account.moved_at = now.filter(|_| change.has_succeeded).unwrap_or(account.moved_at);
+        if let Some(now) = now.filter(|_| change.has_succeeded) {
+            (account.moved_at, account.succeeded_at) = (now, Some(now));
+        }
         self.room.free(change.freed, change.retained);
 
         let broker = change.broker.and_then(|broker| self.brokers.get_mut(broker));

@@ -19,7 +19,7 @@ pub(super) struct Room {
 pub(super) enum Claimant {
     /// A destination that is moving, and holds this much.
     Moving(Size),
-    /// The only destination that there is, which has no neighbour to leave anything for.
+    /// The only destination that there is, and it has just shown that it gives room back.
     Alone,
     Stuck,
     /// The user code that retained room waits for, which so cannot wait for that room.

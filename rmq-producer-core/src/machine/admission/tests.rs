@@ -35,6 +35,12 @@ impl Fixture {
         self.admission.wait(self.cx.now, &prepared, Terms::default())
     }
 
+    fn succeed(&mut self, load: Load) {
+        let change = self.cx.feedback.of(&load);
+        (change.freed, change.has_succeeded) = (load.size, true);
+        self.update(false);
+    }
+
     fn update(&mut self, is_behind: bool) -> Option<Ticket> {
         self.admission.update(self.cx.now, self.cx.wall, &mut self.cx.feedback, |_| is_behind);
         self.admission.poll()
@@ -42,9 +48,12 @@ impl Fixture {
 }
 
 #[test]
-fn a_lone_destination_has_the_whole_limit_until_it_is_stuck() {
+fn a_lone_destination_has_the_whole_limit_only_while_it_succeeds() {
     let mut it = Fixture::new(|config| config.max_held_messages(80));
-    let loads = it.fill("orders", Terms::default());
+    let mut loads = it.fill("orders", Terms::default());
+    assert_eq!(loads.len(), 70);
+    it.succeed(loads.pop().unwrap());
+    loads.extend(it.fill("orders", Terms::default()));
     assert_eq!(loads.len(), 80);
     loads[..20].iter().for_each(|load| it.admission.give_back(*load));
     it.cx.now += STUCK_AFTER;
@@ -58,6 +67,7 @@ fn a_backlog_of_callbacks_leaves_room_for_sends_and_for_the_callbacks_themselves
     for load in &loads {
         let change = it.cx.feedback.of(load);
         (change.freed, change.retained) = (change.freed + load.size, change.retained + load.size);
+        change.has_succeeded = true;
     }
     it.update(false);
     assert_eq!((loads.len(), it.fill("orders", CALLBACK).len()), (70, 0));
@@ -91,4 +101,14 @@ fn topics_share_the_pace_of_their_broker_only_while_it_is_behind() {
     assert_eq!((backlog, it.fill("second", PACED).len()), (63, 0));
     it.update(false);
     assert_eq!((it.fill("first", PACED).len(), it.fill("second", PACED).len()), (0, 63));
+}
+
+#[test]
+fn a_topic_with_no_route_goes_on_when_what_held_it_up_has_ended() {
+    let mut it = Fixture::new(|config| config);
+    let (loads, prepared) = (it.fill("first", PACED), it.prepare("second"));
+    let ticket = it.admission.wait(it.cx.now, &prepared, PACED);
+    assert_eq!(it.update(true), None);
+    loads.into_iter().for_each(|load| it.admission.give_back(load));
+    assert_eq!(it.update(true), Some(ticket));
 }
