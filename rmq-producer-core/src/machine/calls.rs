@@ -11,9 +11,9 @@ use rmq_proto::{MessageId, RecallHandle, ResponseCode};
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
-use super::common::{Call, Context, Timer, TopicId};
+use super::common::{Call, ConnectionId, Context, Timer, TopicId};
 use super::event::Answer;
-use crate::error::{Error, Waiting};
+use crate::error::{Attempt, Error, Waiting};
 use crate::inbound::Packed;
 use crate::message::Message;
 
@@ -22,10 +22,10 @@ pub(crate) enum Want {
     /// Any name server's answer. The topic is the one that is asked for.
     NameServer(TopicId),
     Route(TopicId, ForRoute),
-    /// The heartbeats to this many of the topic's brokers, and the first failure among the others.
+    /// The heartbeats on these connections to the topic's brokers, and the first failure among the others.
     Heartbeats {
         topic: TopicId,
-        open: usize,
+        open: Vec<ConnectionId>,
         failure: Option<Error>,
     },
     Reply(MessageId),
@@ -125,20 +125,28 @@ impl Calls {
         self.open.values().filter_map(Want::topic)
     }
 
-    /// The error of a call whose deadline has passed. `no_route` describes a lookup's.
+    /// The error of a call whose deadline has passed. `no_route` describes a lookup's, and
+    /// `silence` a connection's. Gives the topic whose broker has not answered a readiness check.
     pub(crate) fn time_out(
         &mut self,
         cx: &mut Context,
         call: Call,
         no_route: impl FnOnce(TopicId) -> Error,
-    ) {
+        silence: impl Fn(ConnectionId) -> Option<Attempt>,
+    ) -> Option<TopicId> {
+        let mut unready = None;
         let cause = match self.open.get(call) {
             Some(Want::NameServer(topic) | Want::Route(topic, _)) => no_route(*topic),
-            Some(Want::Heartbeats { failure: Some(failure), .. }) => failure.clone(),
+            Some(Want::Heartbeats { topic, open, failure }) => {
+                unready = Some(*topic);
+                let silent = || Some(Error::Failed(Box::new(silence(*open.first()?)?)));
+                failure.clone().or_else(silent).unwrap_or(Error::TimedOut(Waiting::Response))
+            }
             Some(Want::Reply(_)) => Error::TimedOut(Waiting::Reply),
             _ => Error::TimedOut(Waiting::Response),
         };
         self.answer(cx, call, Err(cause));
+        unready
     }
 
     pub(crate) fn name_server_reached(&mut self, cx: &mut Context, result: &Result<(), Error>) {
@@ -168,15 +176,16 @@ impl Calls {
     pub(crate) fn heartbeat_ended(
         &mut self,
         cx: &mut Context,
-        call: Call,
+        (call, connection): (Call, ConnectionId),
         error: Option<Error>,
     ) -> Option<TopicId> {
         let Want::Heartbeats { topic, open, failure } = self.open.get_mut(call)? else {
             return None;
         };
-        (*open, *failure) = (*open - 1, failure.take().or(error));
+        open.retain(|other| *other != connection);
+        *failure = failure.take().or(error);
         let topic = *topic;
-        if *open == 0 {
+        if open.is_empty() {
             let result = failure.take().map_or(Ok(Answer::Done), Err);
             self.answer(cx, call, result);
         }
@@ -223,12 +232,14 @@ mod tests {
     #[test]
     fn a_readiness_check_hears_every_broker_and_gives_the_first_failure() {
         let (mut calls, mut cx) = (Calls::default(), Context::for_test(|config| config));
-        let want = Want::Heartbeats { topic: TopicId::default(), open: 2, failure: None };
+        let mut connections = SlotMap::with_key();
+        let [a, b] = [connections.insert(()), connections.insert(())];
+        let want = Want::Heartbeats { topic: TopicId::default(), open: vec![a, b], failure: None };
         let deadline = Some(cx.now);
         let call = calls.begin(&mut cx, want, deadline);
-        calls.heartbeat_ended(&mut cx, call, Some(Error::Full));
+        calls.heartbeat_ended(&mut cx, (call, a), Some(Error::Full));
         assert!(calls.poll().is_none());
-        calls.heartbeat_ended(&mut cx, call, None);
+        calls.heartbeat_ended(&mut cx, (call, b), None);
         assert!(matches!(calls.poll(), Some((_, Err(Error::Full)))));
         assert_eq!((calls.is_empty(), cx.timers.next()), (true, None));
     }

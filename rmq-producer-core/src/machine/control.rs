@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 
 use super::brokers::Brokers;
 use super::calls::{Calls, ForRoute, Want};
-use super::common::{BrokerId, Call, ConnectionId, Context, Timer, TopicId};
+use super::common::{BrokerId, Call, ConnectionId, Context, TopicId};
 use super::event::{Answer, Event};
 use super::policy::{Operation, Verdict};
 use super::purpose::{Ending, Purpose};
@@ -90,13 +90,13 @@ impl<T> Control<'_, T> {
                     topic.route().filter(|it| !it.writable.is_empty()).ok_or_else(refusal)?.clone();
                 let away = route.hosts.iter().position(Option::is_none);
                 let failure = away.map(|at| Error::UnknownQueue(route.queues[at].clone()));
-                self.calls
-                    .set(call, Want::Heartbeats { topic: id, open: route.writable.len(), failure });
-                self.cx.timers.stop(Timer::Call(call));
+                let mut open = Vec::new();
                 for broker in &route.writable {
                     let connection = self.connection_to(*broker);
                     self.heartbeat(*broker, connection, Some(call));
+                    open.push(connection);
                 }
+                self.calls.set(call, Want::Heartbeats { topic: id, open, failure });
             }
             ForRoute::Recall(handle) => {
                 let unknown = || Error::UnknownBroker { broker: handle.broker().to_owned() };
@@ -219,7 +219,7 @@ impl<T> Control<'_, T> {
                 let error = ending.err().map(|failure| error(Operation::Send, failure));
                 let has_failed = error.is_some();
                 if let Some(topic) =
-                    call.and_then(|call| self.calls.heartbeat_ended(cx, call, error))
+                    call.and_then(|call| self.calls.heartbeat_ended(cx, (call, connection), error))
                 {
                     has_failed.then(|| self.routes.doubt(cx, topic));
                 }

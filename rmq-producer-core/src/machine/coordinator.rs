@@ -449,11 +449,17 @@ impl<T> Machine<T> {
                 }
             }
             Timer::Lane(id) => self.outbox.wake(id),
-            Timer::Call(call) => self.calls.time_out(cx, call, |topic| {
-                let attempts =
-                    self.routes[topic].lookup_attempts(|it| self.transport.name_server_silence(it));
-                self.routes.discovery_error().unwrap_or(Error::NoNameServer { attempts })
-            }),
+            Timer::Call(call) => {
+                let no_route = |topic: TopicId| {
+                    let attempts = self.routes[topic]
+                        .lookup_attempts(|it| self.transport.name_server_silence(it));
+                    self.routes.discovery_error().unwrap_or(Error::NoNameServer { attempts })
+                };
+                let silence = |connection| self.transport.silence(connection);
+                if let Some(topic) = self.calls.time_out(cx, call, no_route, silence) {
+                    self.routes.doubt(cx, topic);
+                }
+            }
             Timer::Traces => self.tracer.flush(cx),
             Timer::Close => {}
         }

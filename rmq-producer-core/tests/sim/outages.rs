@@ -5,7 +5,7 @@ use rmq_producer_core::{Health, Message, SendStyle, TransactionState};
 use rmq_testkit::model::Listing;
 
 use crate::harness::{
-    A, B, Draft, Limits, LocalStep, Log, Reach, Reaction, Sim, TOPIC, message, ms, secs,
+    A, B, Draft, Limits, LocalStep, Log, NS, Reach, Reaction, Sim, TOPIC, message, ms, secs,
 };
 
 fn with_a_minute() -> Sim {
@@ -159,4 +159,16 @@ fn every_call_ends_by_its_deadline_on_a_frozen_cluster() {
     }
     sim.come_to_rest();
     assert!(sim.now() - start <= ms(3100), "{:?}", sim.now() - start);
+}
+
+#[test]
+fn a_readiness_check_ends_by_its_deadline_after_a_slow_lookup() {
+    let mut sim = Sim::new(2);
+    sim.cluster[NS].latency = ms(400);
+    sim.cluster[B].stalled_until = secs(99);
+    let call = sim.core.ready(sim.instant(), TOPIC);
+    sim.expect(call);
+    sim.come_to_rest();
+    let error = sim.user.answers[&call].as_ref().unwrap_err().to_string();
+    assert!(error.contains(&sim.cluster[B].address.to_string()), "{error}");
 }
