@@ -39,11 +39,10 @@ pub(crate) struct Control<'a, T> {
 
 impl<T> Control<'_, T> {
     pub(crate) fn begin_call(&mut self, want: Want, deadline: Option<Instant>) -> Call {
-        let call = match self.shutdown.wants_connections() {
+        match self.shutdown.wants_connections() {
             true => self.calls.begin(self.cx, want, deadline),
             false => self.calls.finished(self.cx, Err(Error::Closed)),
-        };
-        call
+        }
     }
 
     /// Goes by the cached route if that will do, and else waits for a lookup.
