@@ -1,4 +1,4 @@
-//! Sockets and timers, and the wait for any of them.
+//! Sockets and timers, and who waits for them.
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
@@ -15,8 +15,8 @@ use rmq_producer_core::driver;
 
 use super::sync::{Mutex, lock};
 
-/// The token of the waker that rouses the leader.
-pub(super) const ROUSE: Token = Token(0);
+/// The token of the waker that unparks the leader.
+pub(super) const UNPARK: Token = Token(0);
 
 pub(super) struct Sources {
     registry: Registry,
@@ -38,7 +38,7 @@ impl Sources {
     pub(super) fn new(registry: Registry) -> Self {
         Self {
             registry,
-            last_id: AtomicUsize::new(ROUSE.0),
+            last_id: AtomicUsize::new(UNPARK.0),
             sockets: Mutex::default(),
             timers: Mutex::default(),
         }
@@ -69,9 +69,8 @@ impl Sources {
         std::iter::from_fn(pop_due).for_each(Waker::wake);
     }
 
-    /// `on_first` is called when this becomes the first timer, since the leader may be waiting for
-    /// a later one.
-    pub(super) async fn sleep_until(&self, deadline: Instant, on_first: impl Fn()) {
+    /// Only tasks sleep. The leader polls them, so it sees each new timer before it parks.
+    pub(super) async fn sleep_until(&self, deadline: Instant) {
         struct Timer<'a>(&'a Sources, (Instant, usize));
         impl Drop for Timer<'_> {
             fn drop(&mut self) {
@@ -84,10 +83,7 @@ impl Sources {
             if Instant::now() >= deadline {
                 return Poll::Ready(());
             }
-            let is_new = lock(&self.timers).insert(timer.1, cx.waker().clone()).is_none();
-            if is_new && self.next_timer() == Some(deadline) {
-                on_first();
-            }
+            lock(&self.timers).insert(timer.1, cx.waker().clone());
             Poll::Pending
         })
         .await;

@@ -1,7 +1,9 @@
-//! The locks of this adapter, named in one place so that a model checker can stand in for them.
+//! What threads synchronize with, named in one place so that loom can stand in for it.
 
-pub(super) use std::sync::{Condvar, Mutex};
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::PoisonError;
+pub(super) use std::sync::atomic::{AtomicBool, AtomicUsize};
+pub(super) use std::sync::{Condvar, Mutex, MutexGuard, OnceLock};
+pub(super) use std::thread;
 
 /// No user code runs under these locks, so a poisoned one guards nothing half done by a user.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

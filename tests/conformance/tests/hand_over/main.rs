@@ -1,191 +1,131 @@
 //! A model check of how the blocking adapter's threads hand the I/O to each other.
 //!
-//! The adapter's own `Lead` is compiled against loom's locks, and driven by a model of its reactor.
-//! The background thread's nap does not rescue it, so a lost wake-up is a deadlock, which loom
-//! reports. It tries every schedule with up to [`PREEMPTIONS`] preemptions.
+//! The adapter's own scheduler and wakers are compiled against loom, with a model poller and a model
+//! task. The background thread's timeout does not rescue them, so a lost wake-up is a deadlock,
+//! which loom reports. It tries every schedule with up to [`PREEMPTIONS`] preemptions.
 
-#[path = "../../../../rmq-blocking/src/reactor/lead.rs"]
-mod lead;
+#[macro_use]
 mod sync;
+mod poller;
 
-use std::mem::{replace, take};
+#[path = "../../../../rmq-blocking/src/reactor/group.rs"]
+mod group;
+#[path = "../../../../rmq-blocking/src/reactor/leadership.rs"]
+mod leadership;
+#[path = "../../../../rmq-blocking/src/reactor/scheduler.rs"]
+#[expect(dead_code, reason = "no model fails to start")]
+mod scheduler;
+#[path = "../../../../rmq-blocking/src/reactor/wakers.rs"]
+mod wakers;
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::mem::take;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll, Waker};
 
-use lead::Lead;
-use loom::sync::Condvar;
-use loom::thread;
+use loom::thread::{self, ThreadId};
+use poller::Poller;
+use scheduler::Scheduler;
 use sync::{ENDLESS, ENDS_ONCE, Mutex, lock};
 
 const PREEMPTIONS: usize = 2;
 
-/// A wake-up that waits for its sleeper, as those of a poller and of a parked thread do.
-#[derive(Default)]
-struct Bell {
-    has_rung: Mutex<bool>,
-    ringing: Condvar,
-}
+/// Values for one receiver, who is woken for them.
+struct Channel<T>(Mutex<(Vec<T>, Option<Waker>)>);
 
-impl Bell {
-    fn ring(&self) {
-        *lock(&self.has_rung) = true;
-        self.ringing.notify_one();
+impl<T> Channel<T> {
+    fn new() -> Arc<Self> {
+        Arc::new(Self(Mutex::new((Vec::new(), None))))
     }
 
-    fn wait(&self) {
-        let mut has_rung = lock(&self.has_rung);
-        while !take(&mut *has_rung) {
-            has_rung = self.ringing.wait(has_rung).unwrap();
-        }
+    fn send(&self, value: T) {
+        let mut state = lock(&self.0);
+        state.0.push(value);
+        let receiver = state.1.take();
+        drop(state);
+        receiver.into_iter().for_each(Waker::wake);
+    }
+
+    fn take(&self, cx: &Context<'_>) -> Vec<T> {
+        let mut state = lock(&self.0);
+        state.1 = Some(cx.waker().clone());
+        take(&mut state.0)
+    }
+
+    async fn receive(&self) -> T {
+        poll_fn(|cx| self.take(cx).pop().map_or(Poll::Pending, Poll::Ready)).await
     }
 }
 
-#[derive(Default)]
-struct Caller {
-    is_woken: Mutex<bool>,
-    is_leading: Mutex<bool>,
-    parking: Bell,
+/// A message is the way to tell its sender which thread read the response.
+type Message = Arc<Channel<ThreadId>>;
+
+#[derive(Clone)]
+struct Producer {
+    scheduler: Arc<Scheduler>,
+    inbox: Arc<Channel<Message>>,
 }
 
-/// A message, with the caller that waits for it, if any.
-type Message = Option<Arc<Caller>>;
-
-/// What only the leader touches. loom cannot see this lock, so it orders nothing.
-#[derive(Default)]
-struct Io {
-    has_leader: bool,
-    in_flight: Vec<Message>,
-    is_readable: bool,
-    /// The producer's task ends when this many more messages have their responses.
-    unanswered: usize,
-}
-
-#[derive(Default)]
-struct Reactor {
-    lead: Lead,
-    poller: Bell,
-    submitted: Mutex<Vec<Message>>,
-    io: std::sync::Mutex<Io>,
-}
-
-impl Reactor {
-    fn io<T>(&self, touch: impl FnOnce(&mut Io) -> T) -> T {
-        touch(&mut self.io.lock().unwrap())
-    }
-
-    fn rouse_if(&self, is_asleep: bool) {
-        if is_asleep {
-            self.poller.ring();
-        }
-    }
-
-    fn wake_tasks(&self) {
-        self.rouse_if(self.lead.wake_tasks());
-    }
-
-    fn wake(&self, caller: &Caller) {
-        *lock(&caller.is_woken) = true;
-        let is_leading = *lock(&caller.is_leading);
-        if is_leading { self.rouse_if(self.lead.wake_leader()) } else { caller.parking.ring() }
+impl Producer {
+    /// Its task ends once `unanswered` messages have their responses.
+    fn new(mut unanswered: usize) -> Self {
+        let poller = Poller::default();
+        let (socket, unparker) = (poller.socket.clone(), poller.unparker());
+        let scheduler = Arc::new(Scheduler::new(poller, unparker));
+        let producer = Self { scheduler, inbox: Channel::new() };
+        let (Self { scheduler, inbox }, mut in_flight) = (producer.clone(), VecDeque::new());
+        producer.scheduler.spawn(Box::pin(poll_fn(move |cx| {
+            let is_readable = take(&mut socket.lock().unwrap().is_readable);
+            let answered = if is_readable { in_flight.pop_front() } else { None };
+            in_flight.extend(inbox.take(cx));
+            socket.lock().unwrap().reader = (!in_flight.is_empty()).then(|| cx.waker().clone());
+            if let Some(message) = answered {
+                message.send(thread::current().id());
+                unanswered -= 1;
+            }
+            scheduler.set_idle(in_flight.is_empty());
+            if unanswered == 0 { Poll::Ready(()) } else { Poll::Pending }
+        })));
+        producer
     }
 
     fn enqueue(&self) {
-        lock(&self.submitted).push(None);
-        self.wake_tasks();
+        self.inbox.send(Channel::new());
     }
 
-    fn send(&self) {
-        let caller = Arc::<Caller>::default();
-        lock(&self.submitted).push(Some(caller.clone()));
-        let is_leader = self.lead.try_take();
-        self.wake_tasks();
-        self.wait(&caller, is_leader);
+    fn send(&self) -> ThreadId {
+        self.scheduler.block_on(pin!(async {
+            let message = Channel::new();
+            self.inbox.send(message.clone());
+            message.receive().await
+        }))
     }
 
-    fn wait(&self, caller: &Caller, is_leader: bool) {
-        let take_wake = || take(&mut *lock(&caller.is_woken));
-        if !is_leader {
-            while !take_wake() {
-                caller.parking.wait();
-            }
-            return;
-        }
-        self.while_leading(|| {
-            *lock(&caller.is_leading) = true;
-            while !take_wake() {
-                self.step(|| *lock(&caller.is_woken));
-            }
-        });
-    }
-
-    fn run_background(&self, nap: Duration) {
-        let mut has_ended = false;
-        while !has_ended {
-            self.lead.take_when_needed(nap);
-            self.while_leading(|| {
-                self.poll_tasks();
-                while self.io(|io| !io.in_flight.is_empty()) {
-                    self.step(|| false);
-                }
-                has_ended = self.io(|io| io.unanswered == 0);
-            });
-        }
-    }
-
-    fn while_leading(&self, work: impl FnOnce()) {
-        assert!(!self.io(|io| replace(&mut io.has_leader, true)), "there are two leaders");
-        work();
-        self.io(|io| io.has_leader = false);
-        self.lead.release(self.io(|io| !io.in_flight.is_empty() || io.unanswered == 0));
-    }
-
-    fn step(&self, has_own_work: impl FnOnce() -> bool) {
-        if self.poll_tasks() || !self.lead.fall_asleep(has_own_work) {
-            return;
-        }
-        // A response is there at once, but only a thread that waits for the sockets sees it.
-        let has_response = self.io(|io| !io.in_flight.is_empty());
-        if !has_response {
-            self.poller.wait();
-        }
-        let _ = self.lead.wake_leader();
-        if has_response {
-            self.io(|io| io.is_readable = true);
-            self.wake_tasks();
-        }
-    }
-
-    /// Settles the oldest message if its response has been seen, and writes the new ones.
-    fn poll_tasks(&self) -> bool {
-        if !self.lead.take_woken() {
-            return false;
-        }
-        let submitted = take(&mut *lock(&self.submitted));
-        let answered = self.io(|io| {
-            let answered = take(&mut io.is_readable).then(|| io.in_flight.remove(0));
-            io.unanswered -= answered.iter().len();
-            io.in_flight.extend(submitted);
-            answered
-        });
-        answered.flatten().inspect(|caller| self.wake(caller));
-        true
+    /// Waits for the channel that `job` is given on another thread.
+    fn wait_for(&self, job: fn(&Self, Message)) {
+        let (producer, channel) = (self.clone(), Channel::new());
+        let sender = channel.clone();
+        let job = thread::spawn(move || job(&producer, sender));
+        self.scheduler.block_on(pin!(channel.receive()));
+        job.join().unwrap();
     }
 }
 
 /// Runs `callers` beside the background thread, which ends once `messages` have been answered.
-fn check(messages: usize, callers: &'static [fn(&Arc<Reactor>)]) {
-    for nap in [ENDLESS, ENDS_ONCE] {
+fn check(messages: usize, callers: &'static [fn(&Producer)]) {
+    for idle_interval in [ENDLESS, ENDS_ONCE] {
         let mut model = loom::model::Builder::new();
         model.preemption_bound = Some(PREEMPTIONS);
         model.check(move || {
-            let reactor = Arc::<Reactor>::default();
-            reactor.io(|io| io.unanswered = messages);
-            let spawn = |caller: &'static fn(&Arc<Reactor>)| {
-                let reactor = reactor.clone();
-                thread::spawn(move || caller(&reactor))
+            let producer = Producer::new(messages);
+            let spawn = |caller: &'static fn(&Producer)| {
+                let producer = producer.clone();
+                thread::spawn(move || caller(&producer))
             };
             let callers: Vec<_> = callers.iter().map(spawn).collect();
-            reactor.run_background(nap);
+            producer.scheduler.run_background(idle_interval);
             callers.into_iter().for_each(|caller| caller.join().unwrap());
         });
     }
@@ -193,48 +133,45 @@ fn check(messages: usize, callers: &'static [fn(&Arc<Reactor>)]) {
 
 #[test]
 fn messages_that_nobody_waits_for_are_sent() {
-    check(2, &[|reactor| reactor.enqueue(), |reactor| reactor.enqueue()]);
+    check(2, &[Producer::enqueue, Producer::enqueue]);
 }
 
 #[test]
 fn two_callers_both_get_their_outcomes() {
-    check(2, &[|reactor| reactor.send(), |reactor| reactor.send()]);
+    check(2, &[|producer| _ = producer.send(), |producer| _ = producer.send()]);
 }
 
 #[test]
 fn a_leader_that_leaves_hands_over_what_is_under_way() {
-    check(2, &[|reactor| reactor.send(), |reactor| reactor.enqueue()]);
+    check(2, &[|producer| _ = producer.send(), Producer::enqueue]);
 }
 
 #[test]
-fn a_leader_is_roused_by_work_that_ends_on_another_thread() {
+fn a_caller_is_unparked_by_work_that_ends_on_another_thread() {
     check(
         1,
-        &[|reactor| {
-            let caller = Arc::<Caller>::default();
-            let (pool, waiter) = (reactor.clone(), caller.clone());
-            let job = thread::spawn(move || pool.wake(&waiter));
-            reactor.wait(&caller, reactor.lead.try_take());
-            job.join().unwrap();
-            reactor.enqueue();
+        &[|producer| {
+            producer.wait_for(|_, done| done.send(thread::current().id()));
+            producer.enqueue();
         }],
     );
 }
 
 /// As when the message can leave only once a name has been resolved.
 #[test]
-fn a_leader_is_roused_when_another_thread_wakes_the_tasks() {
-    check(
-        1,
-        &[|reactor| {
-            let caller = Arc::<Caller>::default();
-            let (pool, message) = (reactor.clone(), Some(caller.clone()));
-            let job = thread::spawn(move || {
-                lock(&pool.submitted).push(message);
-                pool.wake_tasks();
-            });
-            reactor.wait(&caller, reactor.lead.try_take());
-            job.join().unwrap();
-        }],
-    );
+fn a_leader_is_unparked_when_another_thread_wakes_the_tasks() {
+    check(1, &[|producer| producer.wait_for(|producer, message| producer.inbox.send(message))]);
+}
+
+#[test]
+fn a_lone_caller_does_its_own_io() {
+    loom::model(|| {
+        let producer = Producer::new(2);
+        // Until the task has first been polled, the background thread has cause to lead.
+        producer.send();
+        let background = producer.scheduler.clone();
+        let background = thread::spawn(move || background.run_background(ENDLESS));
+        assert_eq!(producer.send(), thread::current().id());
+        background.join().unwrap();
+    });
 }

@@ -2,24 +2,35 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Wake;
-use std::thread::{self, Thread};
 
-use super::cohort::Cohort;
-use super::lead::Lead;
-use super::sync::{Mutex, lock};
+use super::group::Group;
+use super::leadership::Leadership;
+use super::poller::Unparker;
+use super::sync::thread::{self, Thread};
+use super::sync::{AtomicBool, Mutex, lock};
 
 /// The waker of the producer's tasks.
-pub(super) struct Signals {
-    pub(super) lead: Lead,
-    pub(super) rouse: mio::Waker,
+pub(super) struct TaskWaker {
+    pub(super) leadership: Leadership,
+    unparker: Unparker,
 }
 
-impl Signals {
-    pub(super) fn rouse_if(&self, is_asleep: bool) {
-        if is_asleep {
-            self.rouse.wake().expect("the poller outlives its waker's use");
+impl TaskWaker {
+    pub(super) fn new(unparker: Unparker) -> Self {
+        Self { leadership: Leadership::default(), unparker }
+    }
+
+    fn schedule(&self) {
+        if self.leadership.schedule() {
+            self.unparker.unpark();
+        }
+    }
+
+    fn unpark_leader(&self) {
+        if self.leadership.take_parked() {
+            self.unparker.unpark();
         }
     }
 
@@ -29,7 +40,7 @@ impl Signals {
     }
 }
 
-impl Wake for Signals {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -39,7 +50,7 @@ impl Wake for Signals {
             Some((identity, _)) if identity == self.identity() => {
                 DEFERRING.set(Some((identity, true)))
             }
-            _ => self.rouse_if(self.lead.wake_tasks()),
+            _ => self.schedule(),
         }
     }
 }
@@ -50,53 +61,53 @@ thread_local! {
 }
 
 /// Puts off this thread's waking of the tasks until it is dropped. By then the thread has tried to
-/// take the lead, so that its own message does not summon the background thread.
+/// become the leader, so that its own message does not wake the background thread.
 pub(super) struct Deferral<'a> {
-    signals: &'a Signals,
+    tasks: &'a TaskWaker,
     /// An interceptor may call a producer too.
     outer: Option<(usize, bool)>,
 }
 
 impl<'a> Deferral<'a> {
-    pub(super) fn begin(signals: &'a Signals) -> Self {
-        let is_owed = DEFERRING.get() == Some((signals.identity(), true));
-        Self { signals, outer: DEFERRING.replace(Some((signals.identity(), is_owed))) }
+    pub(super) fn begin(tasks: &'a TaskWaker) -> Self {
+        let is_owed = DEFERRING.get() == Some((tasks.identity(), true));
+        Self { tasks, outer: DEFERRING.replace(Some((tasks.identity(), is_owed))) }
     }
 }
 
 impl Drop for Deferral<'_> {
     fn drop(&mut self) {
         if let Some((_, true)) = DEFERRING.replace(self.outer) {
-            self.signals.rouse_if(self.signals.lead.wake_tasks());
+            self.tasks.schedule();
         }
     }
 }
 
 /// The waker of a caller's own future.
-pub(super) struct Caller {
+pub(super) struct CallerWaker {
     is_woken: AtomicBool,
     is_leading: AtomicBool,
     thread: Thread,
-    /// Where it waits first. It leaves when it is woken or takes the lead.
-    cohort: Mutex<Option<Cohort>>,
-    signals: Arc<Signals>,
+    /// Where it waits first. It leaves when it is woken or becomes the leader.
+    group: Mutex<Option<Group>>,
+    tasks: Arc<TaskWaker>,
 }
 
-impl Caller {
-    pub(super) fn new(signals: Arc<Signals>, cohort: Cohort) -> Self {
+impl CallerWaker {
+    pub(super) fn new(tasks: Arc<TaskWaker>, group: Group) -> Self {
         let (is_woken, is_leading) = Default::default();
-        let cohort = Mutex::new(Some(cohort));
-        Self { is_woken, is_leading, thread: thread::current(), cohort, signals }
+        let group = Mutex::new(Some(group));
+        Self { is_woken, is_leading, thread: thread::current(), group, tasks }
     }
 
     pub(super) fn is_woken(&self) -> bool {
         self.is_woken.load(SeqCst)
     }
 
-    pub(super) fn park_until_woken(&self) {
-        let cohort = lock(&self.cohort).clone();
-        if let Some(cohort) = cohort {
-            cohort.wait();
+    pub(super) fn follow_until_woken(&self) {
+        let group = lock(&self.group).clone();
+        if let Some(group) = group {
+            group.wait();
         }
         while !self.is_woken.swap(false, SeqCst) {
             thread::park();
@@ -105,7 +116,7 @@ impl Caller {
 
     pub(super) fn lead_until_woken(&self, mut step: impl FnMut()) {
         self.is_leading.store(true, SeqCst);
-        lock(&self.cohort).take();
+        lock(&self.group).take();
         // A deferral further out is for a caller that cannot go on until this one returns.
         let outer = DEFERRING.take();
         while !self.is_woken.swap(false, SeqCst) {
@@ -116,14 +127,14 @@ impl Caller {
     }
 }
 
-impl Wake for Caller {
+impl Wake for CallerWaker {
     fn wake(self: Arc<Self>) {
         self.is_woken.store(true, SeqCst);
         if self.is_leading.load(SeqCst) {
-            self.signals.rouse_if(self.signals.lead.wake_leader());
+            self.tasks.unpark_leader();
         } else {
-            let cohort = lock(&self.cohort).take();
-            cohort.into_iter().for_each(Cohort::release);
+            let group = lock(&self.group).take();
+            group.into_iter().for_each(Group::notify);
             self.thread.unpark();
         }
     }

@@ -1,0 +1,81 @@
+//! Waking many followers with one system call.
+//!
+//! Callers who begin between two polls of the tasks mostly share a request, and so its response.
+//! Woken one by one, each would take the processor from the thread that wakes the next.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::sync::{Mutex, OnceLock, lock};
+
+thread_local! {
+    static POLLS: RefCell<Polls> = const { RefCell::new(Polls { depth: 0, due: Vec::new() }) };
+}
+
+/// The polling that a thread is in the middle of.
+struct Polls {
+    /// What one producer's task drops may wait for another producer, and so poll that one's.
+    depth: usize,
+    /// The groups to notify afterwards.
+    due: Vec<Group>,
+}
+
+/// Gives `None` while the thread is ending.
+fn with_polls<T>(access: impl FnOnce(&mut Polls) -> T) -> Option<T> {
+    POLLS.try_with(|polls| access(&mut polls.borrow_mut())).ok()
+}
+
+/// Followers who are notified together. Those whose own outcome has not come then park singly.
+#[derive(Clone, Default)]
+pub(super) struct Group(Arc<OnceLock<()>>);
+
+impl Group {
+    pub(super) fn wait(&self) {
+        self.0.wait();
+    }
+
+    /// Inside a task this is put off, so that all members have their outcomes by then.
+    pub(super) fn notify(self) {
+        let put_off = |polls: &mut Polls| (polls.depth > 0).then(|| polls.due.push(self.clone()));
+        if with_polls(put_off).flatten().is_none() {
+            self.notify_now();
+        }
+    }
+
+    fn notify_now(self) {
+        let _ = self.0.set(());
+    }
+}
+
+/// The group that new callers join.
+#[derive(Default)]
+pub(super) struct OpenGroup(Mutex<Group>);
+
+impl OpenGroup {
+    pub(super) fn join(&self) -> Group {
+        lock(&self.0).clone()
+    }
+
+    /// Puts off this thread's notifications until the guard is dropped, which opens a new group.
+    pub(super) fn begin_poll(&self) -> PollGuard<'_> {
+        with_polls(|polls| polls.depth += 1);
+        PollGuard(&self.0)
+    }
+}
+
+/// Lives while a thread polls tasks.
+pub(super) struct PollGuard<'a>(&'a Mutex<Group>);
+
+impl Drop for PollGuard<'_> {
+    fn drop(&mut self) {
+        let mut open = lock(self.0);
+        if Arc::strong_count(&open.0) > 1 || open.0.get().is_some() {
+            *open = Group::default();
+        }
+        drop(open);
+        with_polls(|polls| {
+            polls.depth -= 1;
+            polls.due.drain(..).for_each(Group::notify_now);
+        });
+    }
+}
