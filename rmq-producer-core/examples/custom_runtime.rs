@@ -3,15 +3,15 @@
 //! Two small traits are all that it takes. The whole producer API then works on that runtime.
 
 use std::error::Error;
-use std::io::{self, IoSlice};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::{SocketAddr, TcpStream};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use async_io::{Async, Timer};
 use futures_executor::ThreadPool;
-use futures_io::{AsyncRead, AsyncWrite};
+use futures_io::AsyncRead;
 use rmq_producer_core::{Config, Message, driver};
 use rmq_testkit::{Cluster, Reply, RequestCode};
 
@@ -54,7 +54,13 @@ impl driver::Socket for Socket {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, data: &[IoSlice]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, data)
+        loop {
+            // Unlike `write_vectored`, this raises no SIGPIPE.
+            match driver::send_vectored(&self.0, data) {
+                Err(it) if it.kind() == ErrorKind::WouldBlock => ready!(self.0.poll_writable(cx))?,
+                result => return Poll::Ready(result),
+            }
+        }
     }
 }
 

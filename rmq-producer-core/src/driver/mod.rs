@@ -36,6 +36,8 @@ mod tcp;
 #[cfg(feature = "tls")]
 mod tls;
 mod transaction;
+#[cfg(test)]
+mod wake_tests;
 mod worker;
 
 pub use delivery::Delivery;

@@ -1,7 +1,7 @@
 //! What a producer's handles and its task have in common.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use rmq_proto::compress::Compressor;
 use super::inbox::{Command, Inbox, Request};
 use super::mailbox::Mailbox;
 use super::runtime::Threads;
-use super::sync::{Mutex, lock};
+use super::sync::{AtomicUsize, Mutex, lock};
 use super::worker::{Urgency, Worker};
 use crate::config::Settings;
 use crate::error::{Error, SendError};

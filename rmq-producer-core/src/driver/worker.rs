@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, PoisonError};
-use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use super::sync::thread::{self, ThreadId};
 use super::sync::{Condvar, Mutex, lock};
 
 /// The thread waits this long for more before it ends. A job that is in no hurry waits as long for

@@ -16,6 +16,7 @@ pages! {
     guarantees: "docs/guarantees.md",
     performance: "docs/performance.md",
     rmq_send: "docs/rmq-send.md",
+    runtimes: "docs/runtimes.md",
     sending: "docs/sending.md",
     testing: "docs/testing.md",
     transactions: "docs/transactions.md",
