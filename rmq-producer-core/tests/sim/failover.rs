@@ -100,7 +100,7 @@ fn a_late_refusal_does_not_touch_a_message_that_has_moved_on() {
 }
 
 #[test]
-fn a_failure_that_may_heal_goes_to_another_broker_at_once() {
+fn a_retryable_failure_goes_to_another_broker_at_once() {
     let refusals = [1, 14, 17, 29, 204, 205, 501, 1500].map(|code| Reaction::Refuse(code, ""));
     let read_only = Reaction::Refuse(16, "the broker[127.0.0.1] sending message is forbidden");
     for reaction in refusals.into_iter().chain([BUSY, read_only, Reaction::HangUp]) {

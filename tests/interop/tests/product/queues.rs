@@ -15,8 +15,8 @@ on_shared_clusters! {
     a_chosen_queue_and_a_selector: all,
     keys_hash_as_in_java: all,
     order_topic_conf_sets_the_queues: all,
-    a_dead_broker_is_shunned_and_taken_back: all,
-    a_slow_broker_is_shunned_and_taken_back: [V5],
+    a_dead_broker_is_avoided_and_taken_back: all,
+    a_slow_broker_is_avoided_and_taken_back: [V5],
 }
 
 fn a_chosen_queue_and_a_selector(case: &Case) {
@@ -61,16 +61,16 @@ fn order_topic_conf_sets_the_queues(case: &Case) {
     assert_hashes_as_java(case);
 }
 
-fn a_dead_broker_is_shunned_and_taken_back(case: &Case) {
-    shuns(case, Health::Unreachable, Relay::stop, Relay::restart);
+fn a_dead_broker_is_avoided_and_taken_back(case: &Case) {
+    avoids(case, Health::Unreachable, Relay::stop, Relay::restart);
 }
 
-fn a_slow_broker_is_shunned_and_taken_back(case: &Case) {
+fn a_slow_broker_is_avoided_and_taken_back(case: &Case) {
     let delay = |millis| move |relay: &Relay| relay.set_delay(Duration::from_millis(millis));
-    shuns(case, Health::Slow, delay(1000), delay(0));
+    avoids(case, Health::Slow, delay(1000), delay(0));
 }
 
-fn shuns(case: &Case, health: Health, spoil: impl Fn(&Relay), heal: impl Fn(&Relay)) {
+fn avoids(case: &Case, health: Health, spoil: impl Fn(&Relay), heal: impl Fn(&Relay)) {
     case.create_topic();
     let relay = Relay::start(case.cluster.broker(1).address());
     spoil(&relay);
@@ -80,7 +80,7 @@ fn shuns(case: &Case, health: Health, spoil: impl Fn(&Relay), heal: impl Fn(&Rel
         sent.extend(send_each(&producer, case.messages(0..1)));
         producer.stats().brokers[1].health == health
     });
-    eventually("broker-b is shunned", || !reaches(case, &producer, "broker-b", &mut sent));
+    eventually("broker-b is avoided", || !reaches(case, &producer, "broker-b", &mut sent));
     heal(&relay);
     eventually("broker-b is back", || reaches(case, &producer, "broker-b", &mut sent));
     case.assert_holds(&sent);
