@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use jsonc_parser::ParseOptions;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use crate::address::Address;
 use crate::error::DecodeError;
@@ -95,7 +95,7 @@ impl Route {
     pub fn decode(body: &[u8], source: RouteSource) -> Result<Self, DecodeError> {
         DecodeError::check_limit("route size", body.len(), MAX_ROUTE_SIZE)?;
         let text = str::from_utf8(body).map_err(|error| DecodeError::invalid("route", error))?;
-        let data: RouteData = jsonc_parser::parse_to_serde_value(text, &SYNTAX)
+        let WithPath::<RouteData>(data) = jsonc_parser::parse_to_serde_value(text, &SYNTAX)
             .map_err(|error| DecodeError::invalid("route", error))?;
 
         let has_master = |broker: &&BrokerData| broker.broker_addrs.contains_key(&MASTER_ID);
@@ -190,13 +190,15 @@ fn masters(brokers: Vec<BrokerData>) -> Result<Vec<Master>, DecodeError> {
                 let (name, cluster) = (broker.broker_name, broker.cluster.unwrap_or_default());
                 masters.insert(name.clone(), Master { name, cluster, address });
             }
-            Some(Err(error)) => bad_address = Some(error),
+            Some(Err(error)) => bad_address = Some((broker.broker_name, error)),
             None => {}
         }
     }
     // One broker that is set up wrongly must not take the others with it.
     match bad_address {
-        Some(error) if masters.is_empty() => Err(DecodeError::invalid("route", error)),
+        Some((name, error)) if masters.is_empty() => {
+            Err(DecodeError::invalid("route", format!("brokerAddrs of broker {name:?}: {error}")))
+        }
         _ => Ok(masters.into_values().collect()),
     }
 }
@@ -205,6 +207,21 @@ fn masters(brokers: Vec<BrokerData>) -> Result<Vec<Master>, DecodeError> {
 /// or `None` when there are none.
 pub fn index_for_key(key: &str, queue_count: usize) -> Option<usize> {
     crate::QueueHash::of_key(key).index(queue_count)
+}
+
+/// A `T` whose errors name the field at fault.
+struct WithPath<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for WithPath<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        serde_path_to_error::deserialize(deserializer).map(Self).map_err(|error| {
+            // A key in the path is the server's text, of any length.
+            match error.path().iter().len() {
+                0 => error.into_inner(),
+                _ => de::Error::custom(format_args!("{:.500}", error.to_string())),
+            }
+        })
+    }
 }
 
 #[derive(Deserialize)]
