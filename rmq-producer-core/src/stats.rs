@@ -73,7 +73,7 @@ pub struct BrokerStats {
 pub enum Health {
     /// It answers, and nothing is held against it.
     Healthy,
-    /// It has yet to answer.
+    /// It has yet to answer, at all or since it was unreachable.
     Unknown,
     /// It stored a message, but slowly.
     Slow,

@@ -154,7 +154,9 @@ impl Brokers {
         };
         link.is_open = true;
         if broker.is_current(connection) {
-            broker.outage.take_if(|outage| matches!(outage, Outage::Unreachable(_)));
+            // A port that opens again says nothing yet of the broker behind it.
+            let outage = broker.outage.take_if(|outage| matches!(outage, Outage::Unreachable(_)));
+            broker.has_answered &= outage.is_none();
             broker.liveness = Liveness::Probing;
             cx.timers.set(Timer::Silence(id), cx.now + broker.standby_after(cx));
             self.events.push_back(BrokerEvent::Changed(id));
