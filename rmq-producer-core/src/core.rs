@@ -56,7 +56,7 @@ impl<T> Core<T> {
         if let Some(setting) = config.driver_setting() {
             return Err(ConfigError::new(
                 setting,
-                "a bare `Core` makes no connections, so it would be ignored",
+                "it needs a driver, so in a bare `Core` it would be ignored",
             ));
         }
         let (machine, admission) = Machine::new(config, seed, now, wall)?;
@@ -225,6 +225,9 @@ impl<T> Core<T> {
 
     /// Awaits the reply to the request message `id`, which has just been submitted, until that
     /// message's [`deadline`](Prepared::deadline). Ends in [`Answer::Reply`](crate::Answer::Reply).
+    ///
+    /// If the request fails, [cancel](Self::cancel_call) this call: while it is open, another
+    /// request with that id is refused.
     pub fn await_reply(&mut self, id: MessageId, deadline: Instant) -> Call {
         self.machine.await_reply(id, deadline)
     }
@@ -365,7 +368,7 @@ impl<T> Core<T> {
 
     fn collect_events(&mut self) {
         self.update_admission();
-        while let Some(Settled { token, outcome, observation, retained }) =
+        while let Some(Settled { token, outcome, observation, retained, .. }) =
             self.machine.poll_settled()
         {
             // From here on the report is the driver's, and so is its memory.

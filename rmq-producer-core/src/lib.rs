@@ -119,6 +119,7 @@ mod prepare;
 mod receipt;
 #[cfg(feature = "driver")]
 mod socket;
+mod states;
 mod stats;
 mod style;
 mod user_code;
@@ -134,6 +135,8 @@ pub mod types {
         TransactionState, Version,
     };
 
+    #[cfg(feature = "driver")]
+    pub use crate::config::Lease;
     #[cfg(feature = "tls")]
     pub use crate::config::Tls;
     pub use crate::config::{Config, Trace};
@@ -143,7 +146,9 @@ pub mod types {
         Attempt, ConfigError, Error, Failure, RequestError, SendError, Stored, Waiting,
     };
     pub use crate::inbound::HalfMessage;
-    pub use crate::intercept::{Interceptor, SendReport, TransactionReport, Veto};
+    pub use crate::intercept::{
+        Interceptor, SendReport, StatefulInterceptor, TransactionReport, Veto,
+    };
     pub use crate::message::{InvalidMessage, Message, MessageType, ReplyAddress};
     pub use crate::receipt::{Queue, Receipt, Receipts};
     pub use crate::stats::{BrokerStats, Health, Stats};

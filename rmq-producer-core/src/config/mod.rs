@@ -2,6 +2,8 @@
 
 #[cfg(feature = "driver")]
 mod env;
+#[cfg(feature = "driver")]
+mod lease;
 mod settings;
 #[cfg(feature = "serde")]
 mod spelling;
@@ -15,13 +17,17 @@ use rmq_proto::compress::Codec;
 use rmq_proto::frame::Format;
 use rmq_proto::{Credentials, ResponseCode};
 
+#[cfg(feature = "driver")]
+pub use lease::Lease;
+#[cfg(feature = "driver")]
+pub(crate) use lease::Provider;
 pub(crate) use settings::{MAX_DURATION, Settings};
 #[cfg(feature = "tls")]
 pub(crate) use tls::Pem;
 #[cfg(feature = "tls")]
 pub use tls::Tls;
 
-use crate::intercept::Interceptor;
+use crate::intercept::{Hook, Interceptor, StatefulInterceptor};
 #[cfg(feature = "driver")]
 use crate::socket::Socket;
 use crate::user_code::UserCode;
@@ -106,10 +112,13 @@ pub struct Config {
     pub(crate) trace: Trace,
 
     pub(crate) credentials: Option<Credentials>,
+    #[cfg(feature = "driver")]
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(crate) credentials_provider: Option<UserCode<Provider>>,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Tls>,
     #[cfg_attr(feature = "serde", serde(skip))]
-    pub(crate) interceptors: Vec<UserCode<dyn Interceptor>>,
+    pub(crate) interceptors: Vec<Hook>,
     #[cfg(feature = "driver")]
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(crate) rewrite_address: Option<UserCode<AddressRewrite>>,
@@ -176,6 +185,8 @@ impl Config {
             header_format: Format::Binary,
             trace: Trace::Off,
             credentials: None,
+            #[cfg(feature = "driver")]
+            credentials_provider: None,
             #[cfg(feature = "tls")]
             tls: None,
             interceptors: Vec::new(),
@@ -367,6 +378,30 @@ impl Config {
         Self { credentials: Some(credentials), ..self }
     }
 
+    /// Signs with what `provide` gives, and asks it again when half of that [`Lease`] has passed.
+    ///
+    /// It runs on a thread where it may block, one call at a time, so give its own I/O a timeout.
+    /// After an error or a panic it is asked again, and the last credentials stay in use. Calls wait
+    /// for the first ones within their deadlines, unless [`credentials`](Self::credentials) are set.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use rmq_producer_core::{Config, Credentials, Lease};
+    /// let config = Config::new("checkout", "127.0.0.1:9876").credentials_provider(|| {
+    ///     let secret = std::fs::read_to_string("/run/secrets/rocketmq")?;
+    ///     let credentials = Credentials::new("checkout", secret.trim());
+    ///     std::io::Result::Ok(Lease::new(credentials, Duration::from_secs(600)))
+    /// });
+    /// ```
+    #[cfg(feature = "driver")]
+    pub fn credentials_provider<E: std::fmt::Display>(
+        self,
+        provide: impl Fn() -> Result<Lease, E> + Send + Sync + 'static,
+    ) -> Self {
+        let provide = move || provide().map_err(|error| format!("{error:#}"));
+        Self { credentials_provider: Some(UserCode(Arc::new(provide))), ..self }
+    }
+
     /// Speaks TLS, and nothing else, to name servers and brokers.
     #[cfg(feature = "tls")]
     pub fn tls(self, tls: Tls) -> Self {
@@ -375,7 +410,13 @@ impl Config {
 
     /// Adds an interceptor. They run in the order that they were added.
     pub fn interceptor(mut self, interceptor: impl Interceptor) -> Self {
-        self.interceptors.push(UserCode(Arc::new(interceptor)));
+        self.interceptors.push(Hook::Plain(UserCode(Arc::new(interceptor))));
+        self
+    }
+
+    /// Adds an interceptor that keeps state for each message. It takes its turn among the others.
+    pub fn stateful_interceptor(mut self, interceptor: impl StatefulInterceptor) -> Self {
+        self.interceptors.push(Hook::stateful(interceptor));
         self
     }
 

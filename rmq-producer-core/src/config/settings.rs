@@ -112,6 +112,8 @@ impl Config {
             ("rewrite_address", self.rewrite_address.is_some()),
             #[cfg(feature = "driver")]
             ("dialer", self.dialer.is_some()),
+            #[cfg(feature = "driver")]
+            ("credentials_provider", self.credentials_provider.is_some()),
         ];
         settings.into_iter().find_map(|(name, is_set): (_, bool)| is_set.then_some(name))
     }

@@ -34,11 +34,15 @@ pub(super) enum Command {
     Submit(Pending<Completion>),
     /// With no sender, nobody waits for the answer.
     Call(Request, Option<AnswerSender>),
+    /// A request with this id has stopped waiting for its reply.
     ForgetReply(MessageId),
     Watch(SmolStr),
     Resume(SmolStr),
     SetCredentials(Credentials),
     Compressed(MessageKey, Option<Compressed>),
+    /// Only makes the task take a turn, in which it sees that there are metrics to publish.
+    #[cfg(feature = "metrics")]
+    Publish,
     Close(Option<Instant>),
 }
 

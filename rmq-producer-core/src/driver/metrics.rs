@@ -1,63 +1,215 @@
-//! [`Stats`] as counters and gauges of the `metrics` crate.
+//! What a producer does, as series of the `metrics` crate.
+//!
+//! The recorder is user code. So the task only keeps tallies, of bounded size, and hands them to a
+//! thread that calls it.
 
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use metrics::{counter, gauge};
+use metrics::{IntoF64, counter, gauge, histogram};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smol_str::SmolStr;
 
+use super::inbox::Command;
+use super::shared::Shared;
+use super::sync::{Mutex, lock};
+use super::worker::{Urgency, Worker};
+use crate::error::{Error, Failure, SendError, Waiting};
+use crate::machine::Settled;
 use crate::stats::{Health, Stats};
+use crate::user_code::contain;
 
-/// Publishing from a snapshot, this often at most, keeps the recorder off the path of each message.
+/// The recorder is called this often at most.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// While there is none, one is looked for this often at most.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(10);
+/// This many topics get a label of their own.
+const MAX_TOPICS: usize = 100;
+/// The label of the rest, which no topic can be named.
+const OTHER_TOPICS: SmolStr = SmolStr::new_inline("(other)");
+/// Latencies that agree in this many leading bits are counted together.
+const LATENCY_BITS: u32 = 8;
 
-pub(super) struct Publisher {
-    group: String,
-    published: Stats,
-    next_at: Instant,
+/// What the callers, the task and the recorder's thread have in common.
+#[derive(Default)]
+pub(super) struct Metrics {
+    pub(super) worker: Arc<Worker>,
+    /// Whether there was no recorder when one was last looked for.
+    is_unheard: AtomicBool,
+    failures: Mutex<Failures>,
+    /// Differences from this are published, so that several producers of one group add up.
+    published: Mutex<Stats>,
 }
 
-impl Publisher {
-    pub(super) fn new(group: &str, now: Instant) -> Self {
-        Self { group: group.to_owned(), published: Stats::default(), next_at: now }
+#[derive(Default)]
+struct Failures {
+    labelled: FxHashSet<SmolStr>,
+    /// Messages by topic and cause, since the last publication.
+    counts: FxHashMap<(SmolStr, &'static str), u64>,
+}
+
+/// Messages by their latency in microseconds.
+type Latencies = FxHashMap<u64, usize>;
+
+/// The task's part: it times messages, and says when to publish.
+#[derive(Default)]
+pub(super) struct Meter {
+    latencies: Latencies,
+    published_at: Option<Instant>,
+}
+
+impl Meter {
+    #[inline]
+    pub(super) fn count<T>(&mut self, shared: &Shared, now: Instant, settled: &Settled<T>) {
+        if shared.metrics.is_unheard() {
+            return;
+        }
+        let messages = match &settled.outcome {
+            // A one-way message has no receipt.
+            Ok(receipts) => receipts.len().max(1),
+            Err(error) => {
+                lock(&shared.metrics.failures).add(error);
+                error.messages().len()
+            }
+        };
+        let latency = now.saturating_duration_since(settled.called_at);
+        *self.latencies.entry(rounded_micros(latency)).or_default() += messages;
     }
 
     /// Publishes if it is time. If not, returns when it will be, so that no change stays unseen.
-    pub(super) fn update(
-        &mut self,
-        now: Instant,
-        stats: impl FnOnce() -> Stats,
-    ) -> Option<Instant> {
-        if now < self.next_at {
-            return Some(self.next_at);
+    pub(super) fn update(&mut self, shared: &Arc<Shared>, now: Instant) -> Option<Instant> {
+        let is_unheard = shared.metrics.is_unheard();
+        let interval = if is_unheard { SEARCH_INTERVAL } else { INTERVAL };
+        if let Some(due) = self.published_at.map(|at| at + interval).filter(|due| now < *due) {
+            return (!is_unheard).then_some(due);
         }
-        self.next_at = now + INTERVAL;
-        self.publish(stats());
+        self.published_at = Some(now);
+        // The tallies grow while a slow recorder is busy, and no jobs pile up.
+        if !shared.metrics.worker.is_done() {
+            return Some(now + INTERVAL);
+        }
+        self.publish(shared, shared.stats());
         None
     }
 
-    /// Publishes differences, so that several producers of one group add up.
-    pub(super) fn publish(&mut self, new: Stats) {
-        let (old, group) = (&self.published, || self.group.clone());
-        for ((outcome, new), (_, old)) in outcomes(&new).into_iter().zip(outcomes(old)) {
+    /// Publishes the rest, and takes this producer's part out of the group's gauges.
+    pub(super) fn finish(&mut self, shared: &Arc<Shared>) {
+        let last = Stats { held_messages: 0, held_bytes: 0, paused_keys: 0, ..shared.stats() };
+        self.publish(shared, last);
+    }
+
+    fn publish(&mut self, shared: &Arc<Shared>, stats: Stats) {
+        let (owner, latencies) = (shared.clone(), std::mem::take(&mut self.latencies));
+        shared.run(&shared.metrics.worker, Urgency::Now, move || {
+            contain("recorder", || owner.metrics.record(&owner.settings().group, stats, latencies));
+        });
+    }
+}
+
+/// Counts a send that was never accepted.
+pub(super) fn count_refusal(shared: &Shared, error: &SendError) {
+    if !shared.metrics.is_unheard() && lock(&shared.metrics.failures).add(error) {
+        shared.command(Command::Publish);
+    }
+}
+
+impl Metrics {
+    #[inline]
+    fn is_unheard(&self) -> bool {
+        self.is_unheard.load(Ordering::Relaxed)
+    }
+
+    fn record(&self, group: &str, new: Stats, latencies: Latencies) {
+        let (group, is_heard) = (|| group.to_owned(), Cell::new(false));
+        let failures = std::mem::take(&mut lock(&self.failures).counts);
+        gauge!("rmq_held_messages", "group" => group()).increment(Probe(&is_heard));
+        self.is_unheard.store(!is_heard.get(), Ordering::Relaxed);
+        if !is_heard.get() {
+            return;
+        }
+
+        let old = std::mem::replace(&mut *lock(&self.published), new.clone());
+        for ((name, new), (_, old)) in levels(&new).into_iter().zip(levels(&old)) {
+            gauge!(name, "group" => group()).increment(new as f64 - old as f64);
+        }
+        for ((name, new), (_, old)) in totals(&new).into_iter().zip(totals(&old)) {
+            counter!(name, "group" => group()).increment(new - old);
+        }
+        for ((outcome, new), (_, old)) in outcomes(&new).into_iter().zip(outcomes(&old)) {
             counter!("rmq_messages_total", "group" => group(), "outcome" => outcome)
                 .increment(new - old);
         }
-        counter!("rmq_retries_total", "group" => group()).increment(new.retries - old.retries);
-        counter!("rmq_requests_total", "group" => group()).increment(new.requests - old.requests);
-        counter!("rmq_sent_bytes_total", "group" => group())
-            .increment(new.bytes_sent - old.bytes_sent);
-        counter!("rmq_traces_lost_total", "group" => group())
-            .increment(new.traces_lost - old.traces_lost);
-        gauge!("rmq_held_messages", "group" => group())
-            .increment(new.held_messages as f64 - old.held_messages as f64);
-        gauge!("rmq_held_bytes", "group" => group())
-            .increment(new.held_bytes as f64 - old.held_bytes as f64);
-        for broker in &new.brokers {
-            let is_healthy = broker.health == Health::Healthy;
-            gauge!("rmq_broker_healthy", "group" => group(), "broker" => broker.name.clone())
-                .set(u8::from(is_healthy));
+        for ((topic, cause), count) in failures {
+            let topic = String::from(topic);
+            counter!("rmq_failures_total", "group" => group(), "topic" => topic, "cause" => cause)
+                .increment(count);
         }
-        self.published = new;
+        for broker in new.brokers {
+            gauge!("rmq_broker_healthy", "group" => group(), "broker" => broker.name)
+                .set(u8::from(broker.health == Health::Healthy));
+        }
+        let durations = histogram!("rmq_send_duration_seconds", "group" => group());
+        for (micros, count) in latencies {
+            durations.record_many(Duration::from_micros(micros), count);
+        }
     }
+}
+
+impl Failures {
+    /// Returns whether these are the first since the last publication.
+    fn add(&mut self, error: &SendError) -> bool {
+        let is_first = self.counts.is_empty();
+        // The messages of a batch that is refused for its topics all count under the first's.
+        let topic = error.messages().first().map_or(OTHER_TOPICS, |it| self.label(&it.topic));
+        let count = self.counts.entry((topic, cause_label(error.cause()))).or_default();
+        *count += error.messages().len() as u64;
+        is_first
+    }
+
+    fn label(&mut self, topic: &SmolStr) -> SmolStr {
+        if self.labelled.len() < MAX_TOPICS && rmq_proto::name::check_topic(topic).is_ok() {
+            self.labelled.insert(topic.clone());
+        }
+        self.labelled.get(topic).cloned().unwrap_or(OTHER_TOPICS)
+    }
+}
+
+/// A zero that tells whether it was read. `metrics` has no other way to ask whether a recorder
+/// listens: a handle reads its argument only if one does.
+struct Probe<'a>(&'a Cell<bool>);
+
+impl IntoF64 for Probe<'_> {
+    fn into_f64(self) -> f64 {
+        self.0.set(true);
+        0.0
+    }
+}
+
+/// Rounds down by less than 1%, which bounds the number of different values.
+#[inline]
+fn rounded_micros(latency: Duration) -> u64 {
+    let micros = u64::try_from(latency.as_micros()).unwrap_or(u64::MAX);
+    let dropped = (u64::BITS - micros.leading_zeros()).saturating_sub(LATENCY_BITS);
+    micros >> dropped << dropped
+}
+
+fn levels(stats: &Stats) -> [(&'static str, usize); 3] {
+    [
+        ("rmq_held_messages", stats.held_messages),
+        ("rmq_held_bytes", stats.held_bytes),
+        ("rmq_paused_keys", stats.paused_keys),
+    ]
+}
+
+fn totals(stats: &Stats) -> [(&'static str, u64); 4] {
+    [
+        ("rmq_retries_total", stats.retries),
+        ("rmq_requests_total", stats.requests),
+        ("rmq_sent_bytes_total", stats.bytes_sent),
+        ("rmq_traces_lost_total", stats.traces_lost),
+    ]
 }
 
 fn outcomes(stats: &Stats) -> [(&'static str, u64); 5] {
@@ -68,4 +220,58 @@ fn outcomes(stats: &Stats) -> [(&'static str, u64); 5] {
         ("maybe_stored", stats.failed_maybe_stored),
         ("not_durable", stats.failed_not_durable),
     ]
+}
+
+fn cause_label(cause: &Error) -> &'static str {
+    match cause {
+        Error::Invalid(_) => "invalid",
+        Error::Vetoed { .. } => "vetoed",
+        Error::Full | Error::TimedOut(Waiting::Room) => "no_room",
+        Error::KeyPaused { .. } | Error::TooManyPausedKeys => "key_paused",
+        Error::TopicNotFound { .. } => "topic_not_found",
+        Error::TimedOut(Waiting::Route)
+        | Error::NoNameServer { .. }
+        | Error::Discovery(_)
+        | Error::NoWritableQueue { .. }
+        | Error::UnknownQueue(_) => "no_route",
+        Error::TimedOut(Waiting::Credentials) | Error::NoCredentials { .. } => "no_credentials",
+        Error::TimedOut(Waiting::Connection) => "connection",
+        Error::TimedOut(_) => "timeout",
+        Error::Authentication(_) => "access_denied",
+        Error::NotDurable(_) => "not_durable",
+        Error::Failed(attempt) => match attempt.failure() {
+            Failure::Connect(_) | Failure::Connecting | Failure::Disconnected(_) => "connection",
+            Failure::Silent => "timeout",
+            Failure::Malformed(_) => "unreadable",
+            Failure::Response { .. } => "refused",
+        },
+        Error::Closed => "closed",
+        _ => "other",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_tells_a_live_handle_from_none() {
+        let is_heard = Cell::new(false);
+        metrics::Gauge::noop().increment(Probe(&is_heard));
+        assert!(!is_heard.get());
+        let live = Arc::new(metrics::atomics::AtomicU64::new(0));
+        metrics::Gauge::from_arc(live).increment(Probe(&is_heard));
+        assert!(is_heard.get());
+    }
+
+    #[test]
+    fn latencies_are_few_and_close() {
+        let mut values = FxHashSet::default();
+        for micros in (0..60_000_000).step_by(97) {
+            let rounded = rounded_micros(Duration::from_micros(micros));
+            assert!(micros - rounded <= micros / 100, "{micros} became {rounded}");
+            values.insert(rounded);
+        }
+        assert!(values.len() < 3000, "{}", values.len());
+    }
 }

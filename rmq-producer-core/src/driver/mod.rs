@@ -5,7 +5,8 @@
 //!
 //! One task for each producer owns the state machine, every socket and the one timer. Callers
 //! prepare their messages, and hand them over through an inbox. No user code runs under its lock
-//! or on the task: callbacks, interceptors, log events and destructors go to other threads.
+//! or on the task: callbacks, interceptors, the credentials provider, metrics, log events and
+//! destructors go to other threads.
 
 // This is where the clock, entropy and the environment come in. The state machine never imports it.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
@@ -13,6 +14,7 @@
 mod alarm;
 mod checker;
 mod connect;
+mod credentials;
 mod delivery;
 #[cfg(feature = "discovery")]
 mod discovery;

@@ -26,7 +26,7 @@ pub(super) fn deliver(
 ) -> usize {
     let (mut notifications, mut unheard, mut told) = (Vec::new(), Vec::<SendError>::new(), 0);
     let mut later = Vec::new();
-    for Settled { token, outcome, observation, retained } in settled {
+    for Settled { token, outcome, observation, retained, .. } in settled {
         let callback = match token {
             Completion::Callback(callback) => Some((callback, outcome)),
             // Whoever flushes after this outcome must find its report queued.

@@ -155,6 +155,8 @@ impl<R> Producer<R> {
     /// Sends a message and waits for a consumer to answer it. One timeout covers both, so most
     /// requests want a longer [one of their own](Message::timeout). Needs brokers from 4.6.
     ///
+    /// A reply finds its request by [id](Message::id), so an id that already awaits one is refused.
+    ///
     /// # Cancel safety
     ///
     /// As for [`send`](Self::send). A reply that comes later is dropped.
@@ -170,6 +172,8 @@ impl<R> Producer<R> {
         )
         .await?;
         let mut awaited = AwaitedReply { shared, id: Some(id) };
+        // Bound after `awaited`, and so dropped before it: the task must find the channel closed.
+        let reply = std::convert::identity(reply);
         let receipt = single(or_lost(outcome.await))?;
         let answer = reply.await.unwrap_or(Err(Error::Closed));
         awaited.id = None;
@@ -303,7 +307,8 @@ impl<R> Producer<R> {
         self.shared().inbox.lock().value.admission.paused_keys()
     }
 
-    /// Signs every request from now on with `credentials`.
+    /// Signs every request from now on with `credentials`, until a
+    /// [provider](Config::credentials_provider) gives others.
     pub fn set_credentials(&self, credentials: Credentials) {
         self.shared().command(Command::SetCredentials(credentials));
     }

@@ -33,6 +33,8 @@ pub(super) struct Shared {
     pub(super) preparer: Preparer,
     pub(super) threads: Box<dyn Threads>,
     pub(super) inbox: Mailbox<Inbox>,
+    #[cfg(feature = "metrics")]
+    pub(super) metrics: super::metrics::Metrics,
     /// Runs callbacks and `after_send`.
     callbacks: Arc<Worker>,
     /// Runs the subscriber and destructors, which a slow callback must not hold up.
@@ -53,6 +55,8 @@ impl Shared {
             preparer,
             threads,
             inbox: Mailbox::new(Inbox::new(admission)),
+            #[cfg(feature = "metrics")]
+            metrics: Default::default(),
             callbacks: Arc::default(),
             cleanup: Arc::default(),
             spent: Mutex::default(),
@@ -109,6 +113,10 @@ impl Shared {
 
     /// Whether the caller is user code that this producer runs, which must never wait for its like.
     pub(super) fn is_reentrant(&self) -> bool {
+        #[cfg(feature = "metrics")]
+        if self.metrics.worker.is_caller() {
+            return true;
+        }
         self.callbacks.is_caller() || self.cleanup.is_caller()
     }
 
@@ -174,8 +182,10 @@ impl Shared {
         }
     }
 
-    /// Lets the interceptors hear of a send that was never accepted.
+    /// Lets the metrics and the interceptors hear of a send that was never accepted.
     pub(super) fn report_refusal(self: &Arc<Self>, style: SendStyle, error: &SendError) {
+        #[cfg(feature = "metrics")]
+        super::metrics::count_refusal(self, error);
         if self.settings().interceptors.is_empty()
             || self.callbacks.backlog() >= MAX_REFUSAL_BACKLOG
         {
@@ -199,8 +209,10 @@ impl Shared {
         self.done(&self.callbacks).await;
     }
 
-    /// The same for log events and destructors.
+    /// The same for metrics, log events and destructors.
     pub(super) async fn cleanup_done(&self) {
+        #[cfg(feature = "metrics")]
+        self.done(&self.metrics.worker).await;
         self.done(&self.cleanup).await;
     }
 
@@ -216,7 +228,12 @@ impl Shared {
         }
     }
 
-    fn run(&self, worker: &Arc<Worker>, urgency: Urgency, job: impl FnOnce() + Send + 'static) {
+    pub(super) fn run(
+        &self,
+        worker: &Arc<Worker>,
+        urgency: Urgency,
+        job: impl FnOnce() + Send + 'static,
+    ) {
         if let Some(shift) = worker.push(Box::new(job), urgency) {
             self.threads.spawn_blocking(Box::new(|| drop(shift)));
         }

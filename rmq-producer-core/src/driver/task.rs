@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::alarm::{Alarm, Judgement};
 use super::checker::Checker;
 use super::connect::{Connector, Stream};
+use super::credentials::Renewal;
 use super::host::Host;
 use super::inbox::{AnswerSender, Command, Completion, Likeness, Request};
 use super::links::Links;
@@ -39,6 +40,7 @@ pub(super) struct Task<H: Host> {
     machine: Machine<Completion>,
     connector: Connector,
     checker: Option<Checker>,
+    renewal: Option<Renewal>,
     links: Links<Stream<H::Socket>, Opening<H>>,
     alarm: Alarm<H::Boxed<()>>,
     discovery: Option<H::Boxed<io::Result<Vec<u8>>>>,
@@ -54,7 +56,7 @@ pub(super) struct Task<H: Host> {
     idle_compressors: usize,
     is_closed: bool,
     #[cfg(feature = "metrics")]
-    metrics: super::metrics::Publisher,
+    meter: super::metrics::Meter,
 }
 
 // Every future inside is boxed.
@@ -74,6 +76,7 @@ impl<H: Host> Future for Task<H> {
         let (waker, arrivals) = task.take_commands(cx.waker());
         task.links.advance(cx.waker(), &mut task.machine, judgement == Judgement::AfterReading);
         task.poll_discovery(cx);
+        task.poll_credentials(cx, now);
         if judgement != Judgement::NotYet {
             task.machine.expire();
         }
@@ -97,14 +100,19 @@ impl<H: Host> Task<H> {
     pub(super) fn new(
         host: H,
         shared: Arc<Shared>,
-        machine: Machine<Completion>,
+        mut machine: Machine<Completion>,
         connector: Connector,
         checker: Option<Checker>,
     ) -> Self {
+        let provider = shared.settings().credentials_provider.clone();
+        if provider.is_some() && shared.settings().credentials.is_none() {
+            machine.await_credentials();
+        }
         Self {
             #[cfg(feature = "metrics")]
-            metrics: super::metrics::Publisher::new(&shared.settings().group, machine.now()),
+            meter: Default::default(),
             alarm: Alarm::new(),
+            renewal: provider.map(|provider| Renewal::new(provider, machine.now())),
             host,
             shared,
             machine,
@@ -148,12 +156,17 @@ impl<H: Host> Task<H> {
     fn submit(&mut self, mut pending: Pending<Completion>) {
         let Sender::User { token, load } = &mut pending.sender else { return };
         let likeness = Likeness::of(&pending.prepared, load);
-        if let Completion::Request(_, reply) = token {
-            let call = self.machine.await_reply(pending.ids[0], pending.deadline);
-            self.answers.extend(reply.take().map(|reply| (call, reply)));
-        }
+        let awaited = match token {
+            Completion::Request(_, reply) => {
+                reply.take().map(|reply| (reply, pending.ids[0], pending.deadline))
+            }
+            Completion::Channel(_) | Completion::Callback(_) => None,
+        };
         self.machine.set_now(pending.accepted_at);
         self.newest = Some((self.machine.accept(pending), likeness));
+        if let Some((reply, id, deadline)) = awaited {
+            self.answers.insert(self.machine.await_reply(id, deadline), reply);
+        }
     }
 
     fn carry_out(&mut self, command: Command) {
@@ -177,7 +190,10 @@ impl<H: Host> Task<H> {
                 }
             }
             Command::ForgetReply(id) => {
-                if let Some(call) = machine.reply_call(id) {
+                // A request that was refused for its id must not end the wait of the one that has it.
+                if let Some(call) = machine.reply_call(id)
+                    && self.answers.get(&call).is_none_or(AnswerSender::is_closed)
+                {
                     machine.cancel_call(call);
                     self.answers.remove(&call);
                 }
@@ -189,6 +205,8 @@ impl<H: Host> Task<H> {
                 self.idle_compressors += 1;
                 machine.handle_compressed(key, body);
             }
+            #[cfg(feature = "metrics")]
+            Command::Publish => {}
             Command::Close(deadline) => machine.close(deadline),
         }
     }
@@ -213,6 +231,14 @@ impl<H: Host> Task<H> {
                 Ok(body) => self.machine.handle_discovery(Ok(&body)),
                 Err(error) => self.machine.handle_discovery(Err(error)),
             }
+        }
+    }
+
+    fn poll_credentials(&mut self, cx: &mut Context<'_>, now: Instant) {
+        match self.renewal.as_mut().map(|it| it.poll(cx, &*self.shared.threads, now)) {
+            Some(Poll::Ready(Ok(credentials))) => self.machine.set_credentials(credentials),
+            Some(Poll::Ready(Err(error))) => self.machine.credentials_failed(error),
+            Some(Poll::Pending) | None => {}
         }
     }
 
@@ -261,7 +287,10 @@ impl<H: Host> Task<H> {
             self.shared.log(logs);
         }
         self.shared.discard_spent(self.machine.leftovers().1, retained);
-        self.returning += deliver(&self.shared, std::iter::from_fn(|| self.machine.poll_settled()));
+        let settled = std::iter::from_fn(|| self.machine.poll_settled());
+        #[cfg(feature = "metrics")]
+        let settled = settled.inspect(|it| self.meter.count(&self.shared, now, it));
+        self.returning += deliver(&self.shared, settled);
         called.into_iter().for_each(|waiter| drop(waiter.send(())));
         while let Some(event) = self.machine.poll_event() {
             has_work |= self.handle_event(now, event);
@@ -270,7 +299,9 @@ impl<H: Host> Task<H> {
         has_work |= self.machine.has_work();
         self.host.note_idleness(|| is_idle && !has_work && self.machine.is_idle());
         let checks = self.checker.as_mut().and_then(|checker| checker.expire(now));
-        let timeouts = [timeout, checks, self.machine.next_timeout(), self.publish_metrics(now)];
+        let renewal = self.renewal.as_ref().and_then(Renewal::next_timeout);
+        let timeouts =
+            [timeout, checks, renewal, self.machine.next_timeout(), self.publish_metrics(now)];
         (has_work, timeouts.into_iter().flatten().min())
     }
 
@@ -325,7 +356,7 @@ impl<H: Host> Task<H> {
     #[cfg_attr(not(feature = "metrics"), allow(unused_variables))]
     fn publish_metrics(&mut self, now: Instant) -> Option<Instant> {
         #[cfg(feature = "metrics")]
-        return self.metrics.update(now, || self.shared.stats());
+        return (!self.is_closed).then(|| self.meter.update(&self.shared, now))?;
         #[cfg(not(feature = "metrics"))]
         None
     }
@@ -335,7 +366,7 @@ impl<H: Host> Task<H> {
         self.is_closed = true;
         self.discovery = None;
         #[cfg(feature = "metrics")]
-        self.metrics.publish(self.shared.stats());
+        self.meter.finish(&self.shared);
         let mut late = VecDeque::new();
         let waiters = {
             let inbox = &mut self.shared.inbox.lock().value;

@@ -109,6 +109,12 @@ pub enum Error {
     /// A server's ACL refused the credentials, or what they were used for.
     #[error("access denied: {0}")]
     Authentication(Box<Attempt>),
+    /// The credentials provider has only failed so far.
+    #[error("the credentials provider failed: {reason}")]
+    NoCredentials {
+        /// Its last error.
+        reason: String,
+    },
     /// A master stored the message, but could not flush or replicate it in time.
     #[error("stored, but not flushed or replicated in time: {0}")]
     NotDurable(Box<Attempt>),
@@ -134,6 +140,12 @@ pub enum Error {
     /// The message's id is that of a transaction which is still open.
     #[error("the transaction with id {id} is still open")]
     TransactionOpen {
+        /// The id.
+        id: MessageId,
+    },
+    /// The request's id is that of another, which still awaits its reply.
+    #[error("a request with id {id} already awaits its reply")]
+    ReplyAwaited {
         /// The id.
         id: MessageId,
     },
@@ -170,6 +182,8 @@ pub enum Waiting {
     Response,
     /// For a consumer to answer a request message.
     Reply,
+    /// For the provider to give the first credentials.
+    Credentials,
 }
 
 impl fmt::Display for Waiting {
@@ -181,6 +195,7 @@ impl fmt::Display for Waiting {
             Self::Turn => "its turn to be sent",
             Self::Response => "the broker's response",
             Self::Reply => "a consumer's reply",
+            Self::Credentials => "the credentials provider",
         })
     }
 }

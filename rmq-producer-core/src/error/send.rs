@@ -6,6 +6,7 @@ use super::attempt::write_hints;
 use super::{Attempt, Error, Listed};
 use crate::message::Message;
 use crate::receipt::{Receipt, Receipts};
+use crate::states::States;
 
 /// Whether a broker holds a message whose send failed. Later variants say more.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +45,8 @@ pub(crate) struct Details {
     pub(crate) messages: Vec<Message>,
     pub(crate) ids: Vec<MessageId>,
     pub(crate) receipts: Receipts,
+    /// For the report of a send that was never accepted.
+    pub(crate) states: States,
 }
 
 impl SendError {
@@ -82,6 +85,7 @@ impl SendError {
             messages,
             ids: Vec::new(),
             receipts: Receipts::default(),
+            states: States::default(),
         }))
     }
 

@@ -146,7 +146,7 @@ impl<T> Attempts<'_, T> {
                 None => {
                     let attempts =
                         topic.lookup_attempts(|it| self.transport.name_server_silence(it));
-                    (Error::TimedOut(Waiting::Route), attempts)
+                    (self.routes.held_by().unwrap_or(Error::TimedOut(Waiting::Route)), attempts)
                 }
             },
             _ if brokers().any(|broker| broker.usable_connection().is_some()) => {

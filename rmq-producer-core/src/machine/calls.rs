@@ -120,6 +120,11 @@ impl Calls {
         self.replies.get(&id).copied()
     }
 
+    /// A reply names only its request's id, so two requests with one id could not be told apart.
+    pub(crate) fn check_unawaited(&self, id: MessageId) -> Result<(), Error> {
+        self.reply_call(id).map_or(Ok(()), |_| Err(Error::ReplyAwaited { id }))
+    }
+
     /// The topics whose routes are waited for.
     pub(crate) fn topics(&self) -> impl Iterator<Item = TopicId> {
         self.open.values().filter_map(Want::topic)

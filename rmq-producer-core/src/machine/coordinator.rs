@@ -35,8 +35,8 @@ use super::trace::Tracer;
 use super::transactions::Transactions;
 use super::transport::{Ended, Io, Request, Transport, lost};
 use crate::config::{Config, Settings};
-use crate::error::{Attempt, ConfigError, Error, Failure};
-use crate::log::Log;
+use crate::error::{Attempt, ConfigError, Error, Failure, Waiting};
+use crate::log::{Log, log};
 use crate::prepare::{Compressed, Spent, wire_topic};
 use crate::stats::Stats;
 use crate::style::SendStyle;
@@ -257,7 +257,9 @@ impl<T> Machine<T> {
         let topic = self.routes.use_topic(&self.cx, &pending.prepared.topic);
         let given_ids = || pending.prepared.parts.iter().filter_map(|part| part.message.get_id());
         let in_use = given_ids().find(|id| self.transactions.is_open(id));
-        let refusal = in_use.map(|id| Error::TransactionOpen { id });
+        let is_request = pending.prepared.style == SendStyle::Request;
+        let refusal = (in_use.map(|id| Error::TransactionOpen { id }))
+            .or_else(|| is_request.then(|| self.calls.check_unawaited(pending.ids[0]).err())?);
         if refusal.is_none() && pending.prepared.style == SendStyle::Transaction {
             self.transactions.begin(&pending.ids[0], given_ids().next().is_some());
             self.watch(topic);
@@ -298,7 +300,10 @@ impl<T> Machine<T> {
     }
 
     pub(crate) fn await_reply(&mut self, id: MessageId, deadline: Instant) -> Call {
-        self.call(|control| control.begin_call(Want::Reply(id), Some(deadline)))
+        match self.calls.check_unawaited(id) {
+            Ok(()) => self.call(|control| control.begin_call(Want::Reply(id), Some(deadline))),
+            Err(error) => self.calls.finished(&mut self.cx, Err(error)),
+        }
     }
 
     pub(crate) fn reply_call(&self, id: MessageId) -> Option<Call> {
@@ -332,7 +337,20 @@ impl<T> Machine<T> {
     pub(crate) fn set_credentials(&mut self, credentials: Credentials) {
         self.transport.set_credentials(credentials);
         self.brokers.heartbeat_refused();
+        self.routes.release(&mut self.cx);
         self.propagate();
+    }
+
+    /// Writes nothing until there are credentials. Every other request follows from a lookup.
+    pub(crate) fn await_credentials(&mut self) {
+        self.routes.hold(Error::TimedOut(Waiting::Credentials));
+    }
+
+    pub(crate) fn credentials_failed(&mut self, error: Error) {
+        log!(self.cx.logs, WARN, "credentials provider failed", error = error);
+        if self.routes.held_by().is_some() {
+            self.routes.hold(error);
+        }
     }
 
     pub(crate) fn set_name_servers(&mut self, addresses: Vec<Address>) {
@@ -453,7 +471,8 @@ impl<T> Machine<T> {
                 let no_route = |topic: TopicId| {
                     let attempts = self.routes[topic]
                         .lookup_attempts(|it| self.transport.name_server_silence(it));
-                    self.routes.discovery_error().unwrap_or(Error::NoNameServer { attempts })
+                    let obstacle = self.routes.held_by().or_else(|| self.routes.discovery_error());
+                    obstacle.unwrap_or(Error::NoNameServer { attempts })
                 };
                 let silence = |connection| self.transport.silence(connection);
                 if let Some(topic) = self.calls.time_out(cx, call, no_route, silence) {

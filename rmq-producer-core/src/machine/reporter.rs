@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rmq_proto::frame::Frame;
 use rmq_proto::response::SendResponse;
@@ -19,6 +20,9 @@ use crate::style::SendStyle;
 pub(crate) struct Settled<T> {
     pub(crate) token: T,
     pub(crate) outcome: Outcome,
+    /// When the user made the call, before any wait for room.
+    #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
+    pub(crate) called_at: Instant,
     pub(crate) observation: Option<Observation>,
     /// Room that stays taken until the observation has been delivered and any callback has run.
     pub(crate) retained: Size,
@@ -41,15 +45,15 @@ impl<T> Reporter<T> {
     pub(crate) fn succeeded(
         &mut self,
         (cx, stats): (&mut Context, &mut Stats),
-        pending: Pending<T>,
+        mut pending: Pending<T>,
         receipts: Receipts,
         queue: &Queue,
     ) {
-        let report = report(cx, &pending, pending.attempts(), || Some(queue.clone()));
+        let report = report(cx, &mut pending, |_| Some(queue.clone()));
         let counter =
             if receipts.is_empty() { &mut stats.written_oneway } else { &mut stats.acknowledged };
         *counter += pending.ids.len() as u64;
-        self.finish(cx, pending.sender, report, Ok(receipts));
+        self.finish(cx, (pending.sender, pending.prepared.called_at), report, Ok(receipts));
         pending.prepared.spend(&mut self.spent);
     }
 
@@ -60,6 +64,9 @@ impl<T> Reporter<T> {
         mut pending: Pending<T>,
         cause: Error,
     ) {
+        let queue =
+            |last: &Attempt| Some(Queue { broker: last.broker.clone()?, id: last.queue_id? });
+        let report = report(cx, &mut pending, |attempts| attempts.iter().rev().find_map(queue));
         let history = *pending.history.take().unwrap_or_default();
         let (stored, counter) = match history.stored {
             Stored::No => (Stored::No, &mut stats.failed_not_stored),
@@ -70,16 +77,12 @@ impl<T> Reporter<T> {
             Stored::Maybe | Stored::Yes => (Stored::Maybe, &mut stats.failed_maybe_stored),
         };
         *counter += pending.ids.len() as u64;
-        let queue =
-            |last: &Attempt| Some(Queue { broker: last.broker.clone()?, id: last.queue_id? });
-        let report = report(cx, &pending, &history.attempts, || {
-            history.attempts.iter().rev().find_map(queue)
-        });
 
+        let called_at = pending.prepared.called_at;
         let mut error: SendError = pending.prepared.fail_with_ids(cause, &pending.ids);
         (error.0.stored, error.0.attempts, error.0.receipts) =
             (stored, history.attempts, history.receipts);
-        self.finish(cx, pending.sender, report, Err(error));
+        self.finish(cx, (pending.sender, called_at), report, Err(error));
     }
 
     #[inline]
@@ -99,7 +102,7 @@ impl<T> Reporter<T> {
     fn finish(
         &mut self,
         cx: &mut Context,
-        sender: Sender<T>,
+        (sender, called_at): (Sender<T>, Instant),
         report: Option<Box<SendReport>>,
         outcome: Outcome,
     ) {
@@ -120,25 +123,25 @@ impl<T> Reporter<T> {
             report.outcome = outcome.clone();
             Observation::new(&cx.settings.interceptors, Report::Send(*report))
         });
-        self.settled.push_back(Settled { token, outcome, observation, retained });
+        self.settled.push_back(Settled { token, outcome, called_at, observation, retained });
     }
 }
 
 #[inline]
 fn report<T>(
     cx: &Context,
-    pending: &Pending<T>,
-    attempts: &[Attempt],
-    queue: impl FnOnce() -> Option<Queue>,
+    pending: &mut Pending<T>,
+    queue: impl FnOnce(&[Attempt]) -> Option<Queue>,
 ) -> Option<Box<SendReport>> {
     (!cx.settings.interceptors.is_empty()).then(|| {
         Box::new(SendReport {
             style: pending.prepared.style,
             messages: pending.prepared.parts.iter().map(Part::as_intercepted).collect(),
-            attempts: attempts.to_vec(),
-            queue: queue(),
+            attempts: pending.attempts().to_vec(),
+            queue: queue(pending.attempts()),
             elapsed: cx.now.saturating_duration_since(pending.accepted_at),
             outcome: Ok(Receipts::default()),
+            states: pending.prepared.take_states(),
         })
     })
 }

@@ -18,8 +18,8 @@ use crate::config::{Config, MAX_DURATION, Settings};
 use crate::error::{ConfigError, Error, SendError};
 use crate::intercept::{Observation, Report, SendReport};
 use crate::message::{Delay, InvalidMessage, Message, Order, Placement, check_pair};
+use crate::states::State;
 use crate::style::SendStyle;
-use crate::user_code::{UserCode, catch};
 
 /// Room for the properties that are added when a single message is written: its id, `WAIT=false`
 /// and a request's correlation id.
@@ -79,6 +79,7 @@ impl Preparer {
                     queue: None,
                     elapsed: Duration::ZERO,
                     outcome: Err(error.clone()),
+                    states: error.0.states.clone(),
                 }),
             )
         })
@@ -134,7 +135,8 @@ impl Preparer {
     }
 
     fn intercept(&self, part: &mut Part, style: SendStyle) -> Result<(), Error> {
-        part.versions.get_or_insert_default().original = Some(part.message.clone());
+        let versions = part.versions.get_or_insert_default();
+        versions.original = Some(part.message.clone());
         // What interceptors add is not the caller's change of content.
         if let Some(id) = part.message.get_id() {
             part.message.choose_id(id);
@@ -142,9 +144,9 @@ impl Preparer {
         if part.message.options().is_received {
             part.message.keep_user_properties();
         }
-        for UserCode(interceptor) in &self.0.interceptors {
-            catch(|| interceptor.before_send(&mut part.message, style))?
-                .map_err(|veto| Error::Vetoed { reason: veto.0 })?;
+        for (hook, interceptor) in self.0.interceptors.iter().enumerate() {
+            let state = interceptor.before_send(&mut part.message, style)?;
+            versions.states.extend(state.map(|value| State { hook, value }));
         }
         part.own_properties = part.message.properties.len();
         Ok(())

@@ -14,6 +14,7 @@ use super::spent::Spent;
 use crate::error::{Error, SendError, Stored};
 use crate::message::{InvalidMessage, Message, Placement};
 use crate::receipt::Queue;
+use crate::states::{State, States};
 use crate::style::SendStyle;
 use crate::user_code::{UserCode, catch};
 
@@ -50,6 +51,8 @@ pub(super) struct Versions {
     compressed: Option<Compressed>,
     /// The message before the interceptors and the selector.
     pub(super) original: Option<Message>,
+    /// What the interceptors keep for it.
+    pub(super) states: Vec<State>,
 }
 
 /// A body, and the codec that made it.
@@ -195,9 +198,20 @@ impl Prepared {
     /// Gives up after acceptance under `ids`, one for each message. The messages that the error
     /// hands back keep them.
     #[cold]
-    pub fn fail_with_ids(self, cause: Error, ids: &[MessageId]) -> SendError {
+    pub fn fail_with_ids(mut self, cause: Error, ids: &[MessageId]) -> SendError {
+        let states = self.take_states();
         let messages = self.parts.into_iter().map(Part::into_original).collect();
-        SendError::new(cause, Stored::No, messages, ids.to_vec())
+        let mut error = SendError::new(cause, Stored::No, messages, ids.to_vec());
+        error.0.states = states;
+        error
+    }
+
+    pub(crate) fn take_states(&mut self) -> States {
+        let states = self.parts.iter_mut().enumerate().flat_map(|(index, part)| {
+            let states = part.versions.iter_mut().flat_map(|it| it.states.drain(..));
+            states.map(move |state| (index, state))
+        });
+        States::new(states.collect())
     }
 
     /// A message that the producer itself sends, already in its final form.

@@ -135,6 +135,11 @@ impl Producer {
         wait!(&self.0, |producer| producer.ready(topics))
     }
 
+    /// An id that no other message has.
+    pub fn new_id(&self) -> MessageId {
+        each!(&self.0, |producer| producer.new_id())
+    }
+
     /// Waits for the outcomes of the messages accepted so far.
     pub fn flush(&self) -> Result<(), Error> {
         wait!(&self.0, |producer| producer.flush())

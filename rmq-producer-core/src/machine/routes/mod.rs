@@ -73,6 +73,8 @@ pub(crate) struct Routes {
     last_used: TopicId,
     name_servers: NameServers,
     rounds: u64,
+    /// Why no lookup may begin yet.
+    hold: Option<Error>,
     events: VecDeque<RouteEvent>,
 }
 
@@ -93,7 +95,7 @@ impl Routes {
             cx.timers.set(Timer::Discovery, cx.now);
         }
         let (topics, by_name, last_used, rounds, events) = Default::default();
-        Self { topics, by_name, last_used, name_servers, rounds, events }
+        Self { topics, by_name, last_used, name_servers, rounds, hold: None, events }
     }
 
     pub(crate) fn poll(&mut self) -> Option<RouteEvent> {
@@ -285,12 +287,23 @@ impl Routes {
         let Some(dropped) = self.name_servers.replace(addresses) else { return };
         let addresses = format!("{:?}", self.name_servers.worst_first());
         log!(cx.logs, DEBUG, "name servers set", addresses = addresses);
-        for id in self.topics.keys().collect::<Vec<_>>() {
-            if self.topics[id].round.is_some() || self.topics[id].is_wanted {
-                self.begin(cx, id, RouteSource::Own);
-            }
-        }
+        self.begin_again(cx);
         self.events.extend(dropped.into_iter().map(RouteEvent::Dropped));
+    }
+
+    /// Begins no lookup until [`release`](Self::release). What times out meanwhile is told `cause`.
+    pub(crate) fn hold(&mut self, cause: Error) {
+        self.hold = Some(cause);
+    }
+
+    pub(crate) fn held_by(&self) -> Option<Error> {
+        self.hold.clone()
+    }
+
+    pub(crate) fn release(&mut self, cx: &mut Context) {
+        if self.hold.take().is_some() {
+            self.begin_again(cx);
+        }
     }
 
     pub(crate) fn handle_discovery_timer(&mut self, cx: &Context) {
@@ -324,6 +337,14 @@ impl Routes {
         id
     }
 
+    fn begin_again(&mut self, cx: &mut Context) {
+        for id in self.topics.keys().collect::<Vec<_>>() {
+            if self.topics[id].round.is_some() || self.topics[id].is_wanted {
+                self.begin(cx, id, RouteSource::Own);
+            }
+        }
+    }
+
     fn begin_when_due(&mut self, cx: &mut Context, id: TopicId) {
         let topic = &self.topics[id];
         if topic.round.is_some() || !topic.is_wanted {
@@ -341,8 +362,8 @@ impl Routes {
     }
 
     fn begin(&mut self, cx: &mut Context, id: TopicId, source: RouteSource) {
-        // With no list yet the lookup stays wanted, and begins when one is discovered.
-        if self.name_servers.len() == 0 {
+        // The lookup stays wanted, and begins when a list is discovered or the hold ends.
+        if self.name_servers.len() == 0 || self.hold.is_some() {
             return;
         }
         let topic = &mut self.topics[id];

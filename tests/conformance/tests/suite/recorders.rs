@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Once};
 
-use metrics::{Counter, Gauge, Histogram, Key, KeyName, SharedString, Unit};
+use metrics::{Counter, Gauge, Histogram, HistogramFn, Key, KeyName, SharedString, Unit};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 
@@ -16,8 +16,13 @@ pub(crate) type Event = BTreeMap<&'static str, String>;
 
 static EVENTS: Mutex<Vec<Event>> = Mutex::new(Vec::new());
 static METRICS: Mutex<BTreeMap<String, Arc<AtomicU64>>> = Mutex::new(BTreeMap::new());
+static SAMPLES: Mutex<BTreeMap<String, Vec<f64>>> = Mutex::new(BTreeMap::new());
+static HOOKS: Mutex<BTreeMap<String, Arc<dyn Fn() + Send + Sync>>> = Mutex::new(BTreeMap::new());
 
 struct Recorder;
+
+/// The histogram of one series.
+struct Samples(String);
 
 pub(crate) fn install() {
     static INSTALL: Once = Once::new();
@@ -50,10 +55,39 @@ pub(crate) fn gauge(series: &str) -> Option<f64> {
     counter(series).map(f64::from_bits)
 }
 
-fn register(key: &Key) -> Arc<AtomicU64> {
+/// The counters whose series starts with `prefix`, by the rest of it.
+pub(crate) fn counters(prefix: &str) -> BTreeMap<String, u64> {
+    let metrics = METRICS.lock().unwrap();
+    let matching = metrics.iter().filter_map(|(series, value)| {
+        Some((series.strip_prefix(prefix)?.to_owned(), value.load(Ordering::SeqCst)))
+    });
+    matching.collect()
+}
+
+pub(crate) fn samples(series: &str) -> Vec<f64> {
+    SAMPLES.lock().unwrap().get(series).cloned().unwrap_or_default()
+}
+
+/// Has the recorder run `hook` whenever it is asked for a counter or a gauge of `group`.
+pub(crate) fn on_record(group: &str, hook: impl Fn() + Send + Sync + 'static) {
+    HOOKS.lock().unwrap().insert(group.into(), Arc::new(hook));
+}
+
+fn series(key: &Key) -> String {
     let labels = key.labels().map(|label| format!(" {}={}", label.key(), label.value()));
-    let series = key.name().to_owned() + &labels.collect::<String>();
-    METRICS.lock().unwrap().entry(series).or_default().clone()
+    key.name().to_owned() + &labels.collect::<String>()
+}
+
+fn register(key: &Key) -> Arc<AtomicU64> {
+    let hook = key.labels().find_map(|label| HOOKS.lock().unwrap().get(label.value()).cloned());
+    hook.inspect(|hook| hook());
+    METRICS.lock().unwrap().entry(series(key)).or_default().clone()
+}
+
+impl HistogramFn for Samples {
+    fn record(&self, value: f64) {
+        SAMPLES.lock().unwrap().entry(self.0.clone()).or_default().push(value);
+    }
 }
 
 impl tracing::Subscriber for Recorder {
@@ -89,8 +123,8 @@ impl metrics::Recorder for Recorder {
         Gauge::from_arc(register(key))
     }
 
-    fn register_histogram(&self, _: &Key, _: &metrics::Metadata<'_>) -> Histogram {
-        Histogram::noop()
+    fn register_histogram(&self, key: &Key, _: &metrics::Metadata<'_>) -> Histogram {
+        Histogram::from_arc(Arc::new(Samples(series(key))))
     }
 
     fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
