@@ -71,8 +71,12 @@ impl<T> Attempts<'_, T> {
         let mut retries = Vec::new();
         for &key in &sending.messages {
             let Some(pending) = self.outbox.get_mut(key) else { continue };
-            let has_other =
-                |tried: &[Attempt]| ids.iter().any(|id| !self.brokers[*id].was_tried(tried));
+            let class = pending.prepared.class;
+            let has_other = |tried: &[Attempt]| {
+                ids.iter()
+                    .map(|id| &self.brokers[*id])
+                    .any(|it| it.is_able(class) && !it.was_tried(tried))
+            };
             match Pause::after_failure(
                 &cx.settings,
                 cx.now,

@@ -102,7 +102,7 @@ impl<T> Dispatch<'_, T> {
             return self.await_route(lane, head);
         }
         brokers.iter().for_each(|broker| self.brokers.need(*broker));
-        if !brokers.iter().any(|broker| is_able(&self.brokers[*broker], class)) {
+        if !brokers.iter().any(|broker| self.brokers[*broker].is_able(class)) {
             let broker = self.brokers[brokers[0]].name().to_string();
             let cause = match class {
                 Class::Request => Error::RequestsUnsupported { broker },
@@ -169,12 +169,12 @@ impl<T> Dispatch<'_, T> {
         let (broker, queue_id, pick) = match *lane.key() {
             LaneKey::Any { avoid, .. } => {
                 let rank = |id| rank(self.cx, &brokers[id], avoid == Some(id));
-                let able = candidates.iter().filter(|id| is_able(&brokers[**id], class));
+                let able = candidates.iter().filter(|id| brokers[**id].is_able(class));
                 let best = able.map(|id| rank(*id)).min()?;
                 // A worse broker is not used because the best are merely full, unless they stay so.
                 let worst =
                     if age == Age::Overdue { best.max((Health::Failing, false)) } else { best };
-                let is_avoided = |id| rank(id) > worst || !is_able(&brokers[id], class);
+                let is_avoided = |id| rank(id) > worst || !brokers[id].is_able(class);
                 let pick = self.outbox.pick(id, |lane, id| {
                     if is_avoided(id) { Availability::Avoided } else { availability(lane, id) }
                 })?;
@@ -233,11 +233,6 @@ impl<T> Dispatch<'_, T> {
         }
         is_ready
     }
-}
-
-/// False for a broker that is known to lack what the message needs.
-fn is_able(broker: &Broker, class: Class) -> bool {
-    broker.version().is_none_or(|version| Some(version) >= class.least_version())
 }
 
 fn rank(cx: &Context, broker: &Broker, has_failed_it: bool) -> Rank {

@@ -9,6 +9,7 @@ use super::round_trips::{RoundTrips, TimeNeeded};
 use super::window::Window;
 use crate::error::{Attempt, Failure};
 use crate::machine::common::{ConnectionId, Context};
+use crate::prepare::Class;
 use crate::stats::{BrokerStats, Health};
 
 /// Silence draws a probe after this long, or after a fifteenth of a shorter timeout.
@@ -157,6 +158,11 @@ impl Broker {
             (None, None) if self.has_answered => Health::Healthy,
             (None, None) => Health::Unknown,
         }
+    }
+
+    /// False if it is known to lack what such a message needs.
+    pub(crate) fn is_able(&self, class: Class) -> bool {
+        self.version().is_none_or(|version| Some(version) >= class.least_version())
     }
 
     /// Whether one of `attempts` went to the master that it has now.

@@ -38,6 +38,8 @@ impl Pause {
         // Like a failed connect, such an attempt has not reached the broker that is wanted.
         let is_free = matches!(verdict.cause, Cause::Unsent | Cause::NotMaster);
         let history = pending.history_mut();
+        // Whatever kept it from another broker the last time may do so again.
+        let is_repeat = is_free && history.attempts.iter().any(|earlier| earlier.is_like(attempt));
         if is_free {
             history.free += 1;
             history.attempts.retain(|earlier| !earlier.is_like(attempt));
@@ -48,7 +50,7 @@ impl Pause {
         history.stored = history.stored.max(verdict.stored);
 
         let (used, free) = (history.used, history.free);
-        let has_other_broker = has_other_broker(&history.attempts);
+        let has_other_broker = !is_repeat && has_other_broker(&history.attempts);
         let is_worth_it = match pending.prepared.style {
             SendStyle::Oneway => verdict.cause == Cause::Unsent,
             _ if verdict.stored != Stored::No && !may_be_copied(&pending.prepared) => false,
