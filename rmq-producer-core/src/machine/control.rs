@@ -135,6 +135,7 @@ impl<T> Control<'_, T> {
     /// back, and any other is left to the checker.
     pub(crate) fn abandon_half(&mut self, id: &str, is_stored: bool) {
         let (state, remark) = (TransactionState::Rollback, "the half message is not durable");
+        self.transactions.half_settled(id);
         if self.transactions.is_local(id)
             && let Some(released) = self.transactions.release(id)
             && is_stored

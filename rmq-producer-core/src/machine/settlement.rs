@@ -82,6 +82,9 @@ impl<T> Settlement<'_, T> {
             }
             let receipts = ack.map(|ack| receipts(&pending, index, ack)).unwrap_or_default();
             note_half(self.transactions, self.cx, sending.target.connection, &pending, &receipts);
+            if pending.prepared.style == SendStyle::Transaction {
+                self.transactions.half_settled(&pending.ids[0]);
+            }
             self.trace(&pending, &receipts, true);
             self.reporter.succeeded((self.cx, self.stats), pending, receipts, &queue);
         }

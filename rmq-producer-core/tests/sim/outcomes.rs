@@ -4,7 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use rmq_producer_core::{Message, SendStyle, Stored, Version};
 
-use crate::harness::{A, B, EPOCH, Limits, Reaction, Sim, TOPIC, message, ms, secs};
+use crate::harness::{A, B, EPOCH, Limits, Log, Reaction, Sim, TOPIC, message, ms, secs};
 
 #[test]
 fn a_request_that_is_stored_in_part_may_be_stored() {
@@ -52,6 +52,19 @@ fn a_timer_that_may_be_stored_is_not_sent_again() {
         assert_eq!(sim.wait(sent).err().map(|it| it.stored()), Some(Stored::Maybe), "{doubt:?}");
         assert_eq!(sim.sends().len(), 1, "{doubt:?}");
     }
+}
+
+#[test]
+fn a_demoted_master_is_not_hammered_when_the_other_broker_is_too_old() {
+    let mut sim = Sim::new(2);
+    sim.cluster.brokers[1].settings.dialect.version = Version::V4_9_8;
+    sim.warm_up();
+    sim.cluster.freeze_view(0, None);
+    sim.cluster.freeze_view(1, None);
+    sim.cluster.elect(0, Log::Replicated);
+    let (before, sent) = (sim.sends().len(), sim.schedule(message()));
+    assert_eq!(sim.wait(sent).err().map(|it| it.stored()), Some(Stored::No));
+    assert!(sim.sends().len() - before < 20);
 }
 
 #[test]

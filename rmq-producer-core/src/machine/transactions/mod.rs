@@ -32,6 +32,9 @@ const MAX_WAITING_CHECK_BYTES: usize = 32 << 20;
 #[derive(Default)]
 pub(crate) struct Transactions {
     open: FxHashMap<TransactionId, Open>,
+    /// Chosen ids whose half is on its way. Even if its caller has given up, its outcome must not
+    /// meet a new transaction with that id.
+    unsettled: FxHashSet<TransactionId>,
     /// Whether this producer has, or answers for, transactions. One that does not stays out of its
     /// group, where it would use up the check-backs that it cannot answer.
     is_in_group: bool,
@@ -103,7 +106,7 @@ impl Transactions {
     }
 
     pub(crate) fn is_open(&self, id: &str) -> bool {
-        self.open.contains_key(id.as_bytes())
+        self.open.contains_key(id.as_bytes()) || self.unsettled.contains(id.as_bytes())
     }
 
     /// `is_given` says that the caller chose the id, which may so have been used before.
@@ -112,8 +115,13 @@ impl Transactions {
         if is_given {
             self.just_committed.remove(&id);
             self.spare_copies.remove(&id);
+            self.unsettled.insert(id.clone());
         }
         self.open.insert(id, Open { owner: Owner::LocalStep, half: None });
+    }
+
+    pub(crate) fn half_settled(&mut self, id: &str) {
+        self.unsettled.remove(id.as_bytes());
     }
 
     pub(crate) fn half_stored(&mut self, id: &str, half: Half) {
@@ -271,6 +279,15 @@ mod tests {
         assert!(transactions.just_committed.contains(&id, connection));
         transactions.begin("A", true);
         assert!(!transactions.just_committed.contains(&id, connection));
+    }
+
+    #[test]
+    fn an_id_stays_in_use_until_its_half_has_settled() {
+        let mut transactions = Transactions::default();
+        transactions.begin("A", true);
+        assert!(transactions.release("A").is_none() && transactions.is_open("A"));
+        transactions.half_settled("A");
+        assert!(!transactions.is_open("A"));
     }
 
     #[test]
