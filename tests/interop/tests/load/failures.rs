@@ -3,16 +3,19 @@
 //! All five producers have default settings and run at once, so they meet the same failures.
 
 use std::{
-    collections::HashMap,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
     thread,
     time::{Duration, Instant},
 };
 
-use rmq_conformance::{Config, Producer, Runtime, Stored};
-use rmq_interop::{Cluster, LoadSend, Version};
+use rmq_conformance::{Config, Producer, Runtime};
+use rmq_interop::{Cluster, Version};
 
-use crate::{common::eventually, numbered, take_turn};
+use crate::{
+    common::eventually,
+    numbered, take_turn,
+    tally::{Call, Copies, Tally},
+};
 
 const PER_SECOND: u32 = 100;
 const CALLERS: u32 = 4;
@@ -51,7 +54,8 @@ fn run(version: Version, spell: Duration) {
         stopped.store(true, SeqCst);
         (phases.unwrap(), loads.map(|load| load.join().unwrap()))
     });
-    let java: Vec<_> = java.stop().unwrap().into_iter().map(Call::from).collect();
+    let java: Vec<_> =
+        java.stop().unwrap().into_iter().map(|send| (send.started, send.into())).collect();
 
     // The Java consumer asks only one of them, and may pick either.
     (0..2).for_each(|index| cluster.name_server(index).restart().unwrap());
@@ -61,7 +65,7 @@ fn run(version: Version, spell: Duration) {
     let ours = Runtime::ALL.iter().zip(&ours);
     let tallies: Vec<_> =
         ours.map(|(r, calls)| report(cluster, r.name(), calls, &phases)).collect();
-    assert_eq!(tallies, [Tally::default(); 4]);
+    assert_eq!(tallies, [[0; 3]; 4], "failed, Ok but missing, No but present");
 }
 
 /// A producer that has been through each broker's slow first sends.
@@ -98,38 +102,19 @@ fn break_things(cluster: &Cluster, spell: Duration) -> Vec<Phase> {
     phases
 }
 
-/// One send, as its caller saw it.
-struct Call {
-    /// Absent if the message was never accepted.
-    id: Option<String>,
-    started: Duration,
-    took: Duration,
-    /// What was said of a failed one, and why it failed.
-    failure: Option<(Stored, String)>,
-}
-
-impl From<LoadSend> for Call {
-    fn from(send: LoadSend) -> Self {
-        let (started, took) = (send.started, send.ended - send.started);
-        let failure = send.error.map(|error| (Stored::Maybe, error));
-        Self { id: Some(send.id), started, took, failure }
-    }
-}
+/// A send, and when it started.
+type TimedCall = (Duration, Call);
 
 /// The same load as [`Cluster::java_load`].
-fn load(producer: &Producer, stopped: &AtomicBool) -> Vec<Call> {
+fn load(producer: &Producer, stopped: &AtomicBool) -> Vec<TimedCall> {
     let (began, next) = (Instant::now(), AtomicU32::new(0));
     let call = || {
         let number = next.fetch_add(1, SeqCst);
         let due = Duration::from_secs(number.into()) / PER_SECOND;
         thread::sleep(due.saturating_sub(began.elapsed()));
-        let started = began.elapsed();
-        let (id, failure) =
-            match producer.send(numbered(producer.runtime().name(), number as usize)) {
-                Ok(receipt) => (Some(receipt.id()), None),
-                Err(error) => (error.id(), Some((error.stored(), error.to_string()))),
-            };
-        Call { id: id.map(|id| id.to_string()), started, took: began.elapsed() - started, failure }
+        let started = Instant::now();
+        let outcome = producer.send(numbered(producer.runtime().name(), number as usize));
+        (started - began, Call::new(started, outcome.as_ref()))
     };
     thread::scope(|scope| {
         let caller = || Vec::from_iter(std::iter::from_fn(|| (!stopped.load(SeqCst)).then(call)));
@@ -138,45 +123,20 @@ fn load(producer: &Producer, stopped: &AtomicBool) -> Vec<Call> {
     })
 }
 
-/// What must not happen.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-struct Tally {
-    failed: usize,
-    acknowledged_but_missing: usize,
-    refused_but_present: usize,
-}
-
-fn report(cluster: &Cluster, topic: &str, calls: &[Call], phases: &[Phase]) -> Tally {
-    let mut copies = HashMap::<_, usize>::new();
-    for copy in cluster.read_compact(topic).unwrap() {
-        *copies.entry(copy.id).or_default() += 1;
-    }
-    let (mut tally, mut duplicates) = (Tally::default(), 0);
-    for call in calls {
-        let found = call.id.as_ref().and_then(|id| copies.get(id)).copied().unwrap_or(0);
-        duplicates += found.saturating_sub(1);
-        match &call.failure {
-            None => tally.acknowledged_but_missing += usize::from(found == 0),
-            Some((stored, _)) => {
-                tally.failed += 1;
-                tally.refused_but_present += usize::from(*stored == Stored::No && found > 0);
-            }
-        }
-    }
-    let longest = calls.iter().map(|call| call.took).max().expect("the load ran");
-    println!(
-        "{topic:9} {} sent, {duplicates} duplicates, longest send {longest:.2?}, {tally:?}",
-        calls.len()
-    );
+/// Gives the counts of what must not happen.
+fn report(cluster: &Cluster, topic: &str, calls: &[TimedCall], phases: &[Phase]) -> [usize; 3] {
+    let tally = Tally::new(calls.iter().map(|(_, call)| call), &Copies::read(cluster, topic));
+    println!("{topic:9} {} sent: {tally}", calls.len());
 
     for (index, (name, from)) in phases.iter().enumerate() {
         let until = phases.get(index + 1).map_or(Duration::MAX, |next| next.1);
-        let calls = calls.iter().filter(|call| (*from..until).contains(&call.started));
+        let calls = calls.iter().filter(|(started, _)| (*from..until).contains(started));
+        let calls = calls.map(|(_, call)| call);
         let failures: Vec<_> = calls.clone().filter_map(|call| call.failure.as_ref()).collect();
         let longest = calls.clone().map(|call| call.took).max().unwrap_or_default();
         let example = failures.first().map_or("", |(_, reason)| reason);
         let (sent, failed) = (calls.count(), failures.len());
         println!("    {name:18} {sent:5} sent {failed:4} failed {longest:9.2?} {example}");
     }
-    tally
+    [tally.failed(), tally.ok_but_missing, tally.no_but_present]
 }

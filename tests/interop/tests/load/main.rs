@@ -7,6 +7,8 @@ mod common;
 mod failures;
 mod ordering;
 mod overload;
+mod page_cache;
+mod tally;
 mod volume;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
