@@ -39,6 +39,49 @@ fn signed_requests(version: Version) {
     }
 }
 
+#[test]
+fn through_the_proxy() {
+    let cluster = &case::builder(Version::V5).acl(ALLOWED_TOPIC).proxy().start().unwrap();
+    cluster.create_topic(ALLOWED_TOPIC, 4).unwrap();
+    run_cases!(cluster, [the_proxy_takes_signed_sends]);
+    run_cases!(cluster, [the_proxy_refuses_at_once]);
+}
+
+fn proxy_config(case: &Case) -> Config {
+    case.config_at(case.cluster.proxy().unwrap().address())
+}
+
+fn the_proxy_takes_signed_sends(case: &Case) {
+    case.create_topic();
+    let producer = case.connect(proxy_config(case).credentials(credentials(Account::PUBLISHER)));
+    case.assert_holds(&case.send_every_way(&producer));
+}
+
+/// The proxy gives the code of any other error for these, and for lookups too.
+fn the_proxy_refuses_at_once(case: &Case) {
+    case.create_topic();
+    let wrong = Credentials::new(Account::PUBLISHER.access_key, "wrong-secret");
+    let strangers = [wrong, Credentials::new("unknown-key", "wrong-secret")];
+    let signed = strangers.clone().map(|stranger| proxy_config(case).credentials(stranger));
+    for config in signed.into_iter().chain([proxy_config(case)]) {
+        let connected = case.runtime.connect(config);
+        assert!(matches!(connected, Err(Error::Authentication(_))), "{connected:?}");
+    }
+
+    let limited = case.connect(proxy_config(case).credentials(credentials(Account::LIMITED)));
+    let cause = refusal(limited.send(case.message(0)));
+    assert!(matches!(cause, Error::Authentication(_)), "{cause}");
+
+    // With the route known, it is the send that is refused.
+    let producer = case.connect(proxy_config(case).credentials(credentials(Account::PUBLISHER)));
+    let sent = send_each(&producer, case.messages(1..2));
+    for credentials in strangers.into_iter().chain([credentials(Account::LIMITED)]) {
+        producer.set_credentials(credentials);
+        assert_denied(producer.send(case.message(2)));
+    }
+    case.assert_holds(&sent);
+}
+
 fn credentials(account: Account) -> Credentials {
     Credentials::new(account.access_key, account.secret_key)
 }

@@ -33,6 +33,7 @@ macro_rules! on_versions {
 #[path = "../common/mod.rs"]
 mod common;
 
+mod absent;
 mod acl;
 mod addresses;
 mod case;
@@ -44,6 +45,7 @@ mod moving;
 mod naming;
 mod proxy;
 mod queues;
+mod replaced;
 mod request_reply;
 mod sends;
 mod time;

@@ -58,7 +58,8 @@ fn unit_mode_and_name(case: &Case) {
     case.assert_holds(&send_each(&producer, case.messages(0..1)));
     case.cluster.wait_for_unit_topic(&case.topic).unwrap();
 
-    let clients = || case.cluster.producers(&case.topic, &case.topic).unwrap();
+    let group = format!("{}|plain", case.topic);
+    let clients = || case.cluster.producers(&group, &case.topic).unwrap();
     eventually("the producer is registered", || !clients().is_empty());
     let id = &clients()[0];
     assert!(id.starts_with("till@") && id.ends_with("@east"), "{id}");

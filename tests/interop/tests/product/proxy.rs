@@ -28,6 +28,7 @@ fn through_the_proxy() {
             timers,
             recall,
             transactions_and_check_backs,
+            an_idle_producer_settles_for_a_closed_one,
             a_topic_of_another_type_refuses,
             request_reply_is_not_served,
         ]
@@ -94,6 +95,23 @@ fn transactions_and_check_backs(case: &Case) {
     ledger.step(case.message(1), TransactionState::Rollback).0.rollback().unwrap();
     let sent = [committed, ledger.commit_by_check(case.compressible(2))];
     assert_delivered(&case.wait_for(2), &sent);
+}
+
+/// The proxy relays a group's checks only once it has seen a half, and forgets when the group leaves.
+fn an_idle_producer_settles_for_a_closed_one(case: &Case) {
+    let config = config(case, "TRANSACTION");
+    let first = Ledger::connect(case, config.clone());
+    let committed = first.commit(case.message(0));
+    let (open, abandoned) = first.step(case.message(1), TransactionState::Commit);
+    drop(open);
+    first.close().unwrap();
+
+    let (heir, sent) = (Ledger::connect(case, config), [committed, abandoned]);
+    for (_, receipt) in &sent {
+        heir.write(&receipt.id(), TransactionState::Commit);
+    }
+    assert_delivered(&case.wait_for(2), &sent);
+    assert_eq!(heir.stats().accepted, 0);
 }
 
 fn a_topic_of_another_type_refuses(case: &Case) {

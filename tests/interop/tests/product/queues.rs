@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use rmq_conformance::{Health, Producer, Queue, Runtime};
+use rmq_conformance::{Error, Health, Producer, Queue, Runtime};
 use rmq_interop::Version;
 use rmq_testkit::Relay;
 
 use crate::{
-    case::{Case, Sent, assert_content, send_each, send_merged, send_pipelined, shared_cluster},
+    case::{
+        Case, Sent, assert_content, refusal, send_each, send_merged, send_pipelined, shared_cluster,
+    },
     common::{eventually, reroute},
 };
 
@@ -17,6 +19,7 @@ on_shared_clusters! {
     order_topic_conf_sets_the_queues: all,
     a_dead_broker_is_avoided_and_taken_back: all,
     a_slow_broker_is_avoided_and_taken_back: [V5],
+    a_receipt_names_the_queue_that_a_priority_picks: [V5],
 }
 
 fn a_chosen_queue_and_a_selector(case: &Case) {
@@ -59,6 +62,23 @@ fn order_topic_conf_sets_the_queues(case: &Case) {
     let queues = case.connect(case.config()).queues(&case.topic).unwrap();
     assert_eq!(queues, expected.map(|(broker, id)| Queue::new(broker, id)));
     assert_hashes_as_java(case);
+}
+
+fn a_receipt_names_the_queue_that_a_priority_picks(case: &Case) {
+    case.cluster.create_topic(&case.topic, 8).unwrap();
+    let producer = case.connect(case.config());
+    let urgent = |number| case.message(number).property("_SYS_MSG_PRIORITY_", "7");
+    let sent = send_pipelined(&producer, (0..40).map(urgent).collect());
+    let stored = case.wait_for(sent.len());
+    for (_, receipt) in &sent {
+        let copy = stored.iter().find(|copy| copy.id == *receipt.id()).expect("it is stored");
+        assert_eq!((receipt.queue().id(), copy.queue.id), (7, 7));
+        assert_eq!(receipt.queue_offset(), copy.queue_offset);
+    }
+
+    // The broker would take it out of its key's queue.
+    let cause = refusal(producer.send(urgent(40).ordering_key("key")));
+    assert!(matches!(cause, Error::Invalid(_)), "{cause}");
 }
 
 fn a_dead_broker_is_avoided_and_taken_back(case: &Case) {

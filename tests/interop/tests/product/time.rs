@@ -1,10 +1,19 @@
 //! Delay levels, timers and recall.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::{Duration, SystemTime},
+};
 
-use rmq_conformance::{Error, Message, Producer};
+use rmq_conformance::{Address, Error, Message, Producer};
 
-use crate::case::{Case, Sent, assert_delivered, refusal, send_each, send_pipelined};
+use crate::{
+    case::{Case, Sent, assert_delivered, refusal, send_each, send_pipelined},
+    common::{Fate, Tap},
+};
 
 const DELAY: Duration = Duration::from_secs(3);
 
@@ -13,6 +22,7 @@ on_shared_clusters! {
     timers_hold_messages_back: [V5],
     timers_are_refused: [V4_9, V4_5],
     a_recalled_message_is_never_delivered: [V5],
+    a_timer_whose_response_is_late_can_be_recalled: [V5],
 }
 
 /// Sends a burst, since brokers would ignore the delay of a merged message.
@@ -62,6 +72,34 @@ fn timers_are_refused(case: &Case) {
 fn a_recalled_message_is_never_delivered(case: &Case) {
     case.create_narrow_topic();
     assert_recalls(case, &case.connect(case.config()));
+}
+
+/// A recall reaches one copy, so the other broker must not be given a second.
+fn a_timer_whose_response_is_late_can_be_recalled(case: &Case) {
+    const TIMEOUT: Duration = Duration::from_secs(15);
+    case.create_topic();
+    let has_held = Arc::new(AtomicBool::new(false));
+    let taps = Vec::from_iter(case.cluster.brokers().map(|broker| {
+        let has_held = has_held.clone();
+        let tap = Tap::start(broker.address(), move |frame| {
+            let holds = frame.fields.get("recallHandle").is_some() && !has_held.swap(true, SeqCst);
+            if holds { Fate::Hold(TIMEOUT / 2) } else { Fate::Pass }
+        });
+        Address::from(tap.address)
+    }));
+    let through_taps = move |name: &str, _: &Address| taps[usize::from(name == "broker-b")].clone();
+    let producer = case.connect(case.config().timeout(TIMEOUT).rewrite_address(through_taps));
+
+    let due = SystemTime::now() + TIMEOUT + DELAY;
+    let receipt = producer.send(case.message(0).deliver_at(due)).unwrap();
+    assert!(has_held.load(SeqCst));
+    producer.recall(receipt.recall_handle().unwrap()).unwrap();
+    // Each broker fires its timers in order, so one in every queue marks the end.
+    let queues = producer.queues(&case.topic).unwrap().into_iter();
+    let markers = queues.map(|queue| case.message(1).queue(queue).deliver_at(due + DELAY));
+    let markers = send_each(&producer, markers.collect());
+    let stored = case.wait_for(markers.len());
+    assert!(stored.iter().all(|copy| copy.id != *receipt.id()), "the recalled timer fired");
 }
 
 pub(crate) fn assert_recalls(case: &Case, producer: &Producer) {

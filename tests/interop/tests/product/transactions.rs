@@ -21,6 +21,7 @@ on_shared_clusters! {
     the_check_back_settles_what_is_unknown: all,
     a_step_that_outlasts_checks_is_seen_once: all,
     a_compressed_half_survives_its_check_back: all,
+    a_plain_producer_gets_none_of_its_groups_checks: all,
 }
 
 fn start(case: &Case) -> Ledger {
@@ -94,6 +95,26 @@ fn a_compressed_half_survives_its_check_back(case: &Case) {
     if case.version() > Version::V4_5 {
         assert!(stored.iter().any(|copy| copy.store_size < copy.body.len()), "none is compressed");
     }
+}
+
+/// A broker deals checks out among a group's producers, and gives up after 15, answered or not.
+fn a_plain_producer_gets_none_of_its_groups_checks(case: &Case) {
+    case.create_narrow_topic();
+    let (config, plain_frames) = case.record(case.config());
+    let plain = case.connect(config);
+    plain.send(case.message(0)).unwrap();
+    eventually("the plain producer has sent a heartbeat", || {
+        !plain_frames.of(Kind::Request(RequestCode::HEARTBEAT)).is_empty()
+    });
+
+    let (config, frames) = case.record(case.config());
+    let ledger = Ledger::connect(case, config);
+    let (open, _) = ledger.step(case.message(1), Rollback);
+    let check = Kind::Oneway(RequestCode::CHECK_TRANSACTION);
+    // Brokers of 4.x deal by one counter for all groups, so a few checks could miss it by chance.
+    eventually("the broker has asked six times", || frames.of(check).len() >= 6);
+    open.rollback().unwrap();
+    assert_eq!(plain_frames.of(check).len(), 0);
 }
 
 const CHILD_VARIABLE: &str = "RMQ_INTEROP_CHILD";
