@@ -4,6 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod failover;
 mod failures;
 mod ordering;
 mod overload;
