@@ -57,8 +57,8 @@ pub(crate) fn peer_modules(version: Version) -> impl Iterator<Item = &'static st
     available(MODULES, version).map(|class| class.name)
 }
 
-/// The class path of the servers, the client and the peer.
-pub(crate) fn class_path(version: Version) -> Result<String> {
+/// The cache's folder, and the lock that gives the right to change it.
+fn open_cache() -> Result<(PathBuf, File)> {
     let cache = match env::var_os("RMQ_INTEROP_CACHE") {
         Some(folder) => std::path::absolute(folder)?,
         None => Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/interop"),
@@ -67,12 +67,35 @@ pub(crate) fn class_path(version: Version) -> Result<String> {
     // One lock for all versions, since Maven does not lock its own repository.
     let lock = File::create(cache.join("lock"))?;
     flock(&lock, FlockOperation::LockExclusive).map_err(io::Error::from)?;
+    Ok((cache, lock))
+}
 
+/// The class path of the servers, the client and the peer.
+pub(crate) fn class_path(version: Version) -> Result<String> {
+    let (cache, _lock) = open_cache()?;
     let resolved = cached(&cache, version, POM, |folder| resolve(folder, version))?;
     let jars = fs::read_to_string(resolved.join("classpath"))?;
     let classes =
         cached(&cache, version, (POM, MAINS, MODULES), |folder| compile(folder, version, &jars))?;
     Ok(format!("{}:{jars}", classes.display()))
+}
+
+/// The class path of a peer with the module `Grpc`.
+pub(crate) fn grpc_class_path() -> Result<String> {
+    const COPY: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy";
+    const CLIENT: &str = "-Dartifact=org.apache.rocketmq:rocketmq-client-java:5.2.0";
+    const GRPC: Class = class!("Grpc", V5);
+    let rest = class_path(GRPC.since)?;
+    let (cache, _lock) = open_cache()?;
+    let folder = cached(&cache, GRPC.since, (CLIENT, &rest, GRPC), |folder| {
+        let args = ["--batch-mode", "--quiet", "-DoutputDirectory=.", CLIENT, COPY];
+        run(Command::new("mvn").current_dir(folder).args(args))?;
+        fs::write(folder.join("Grpc.java"), GRPC.source)?;
+        let args = ["-proc:none", "-cp", &format!("*:{rest}"), "Grpc.java"];
+        run(Command::new("javac").current_dir(folder).args(args)).map(drop)
+    })?;
+    // The client's jar holds all that it needs, and must come first.
+    Ok(format!("{0}:{0}/*:{rest}", folder.display()))
 }
 
 /// The folder that `build` fills from `inputs`. It appears whole or not at all.

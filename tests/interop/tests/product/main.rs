@@ -51,3 +51,4 @@ mod sends;
 mod time;
 mod tls;
 mod transactions;
+mod types;
