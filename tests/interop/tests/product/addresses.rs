@@ -21,7 +21,7 @@ on_shared_clusters! {
     ipv6: [V4_9],
     vip_channel: all,
     a_zone_keeps_to_its_brokers: [V5],
-    a_connect_error_points_to_address_rewriting: [V5],
+    a_connect_error_names_the_rewritten_address: [V5],
 }
 
 fn discovery(case: &Case) {
@@ -75,14 +75,15 @@ fn a_zone_keeps_to_its_brokers(case: &Case) {
     assert!(matches!(cause, Error::NoWritableQueue { .. }), "{cause}");
 }
 
-fn a_connect_error_points_to_address_rewriting(case: &Case) {
+fn a_connect_error_names_the_rewritten_address(case: &Case) {
     case.create_narrow_topic();
     let relay = Relay::start(case.cluster.broker(0).address());
     relay.stop();
     let producer = case.connect(reroute(case.config(), "broker-a", relay.address()));
     producer.queues(&case.topic).unwrap();
     let error = producer.send(case.message(0).timeout(Duration::from_secs(5))).unwrap_err();
-    assert!(error.to_string().contains("rewrite_address"), "{error}");
+    let (text, address) = (error.to_string(), format!("rewritten address {}", relay.address()));
+    assert!(text.contains(&address) && !text.contains("brokerIP1"), "{error}");
 
     relay.restart();
     case.assert_holds(&send_each(&producer, case.messages(1..4)));
