@@ -37,6 +37,9 @@ const RETRY: Backoff = Backoff::millis(50, 500);
 /// A topic that has not been used for this long is forgotten, and no longer refreshed.
 const FORGET_AFTER: Duration = Duration::from_secs(300);
 
+/// In the proxy's refusal to look up the default topic.
+const NO_DEFAULT_TOPIC: &str = " has no permission to access Topic:TBW102 ";
+
 /// One question to one name server.
 #[derive(Debug)]
 pub(crate) struct Lookup {
@@ -212,14 +215,17 @@ impl Routes {
                 self.events.push_back(RouteEvent::Reached(Ok(())));
             }
             Err(attempt) => {
+                // To a user who is known but may not see the default topic, it is as good as missing.
+                let is_hidden = attempt.remark().is_some_and(|it| it.contains(NO_DEFAULT_TOPIC));
                 let verdict = Verdict::of(Operation::Lookup, &attempt.failure);
-                if verdict.cause == Cause::Denied && round.listing().is_none() {
+                if verdict.cause == Cause::Denied && round.listing().is_none() && !is_hidden {
                     let error = verdict.error(attempt);
                     self.events.push_back(RouteEvent::Reached(Err(error.clone())));
                     return self.end(cx, id, Some(error));
                 }
                 // A name server that is warming up says 1. A broker, asked by mistake, says 3.
-                let code = attempt.code();
+                let code =
+                    if is_hidden { Some(ResponseCode::TOPIC_NOT_EXIST) } else { attempt.code() };
                 if matches!(code, Some(ResponseCode::TOPIC_NOT_EXIST | ResponseCode::SYSTEM_ERROR))
                 {
                     self.events.push_back(RouteEvent::Reached(Ok(())));
