@@ -28,7 +28,9 @@ timerWheelEnable=true
 transactionTimeOut=1000
 transactionCheckInterval=1000
 # 5.x checks an ended transaction again until it has written the end down, by default 3 s later.
-transactionOpBatchInterval=50
+# So it writes each at once, by size. 5.5.1 spins on a core once the interval passes with no end.
+transactionOpMsgMaxSize=1
+transactionOpBatchInterval=86400000
 messageDelayLevel=1s 2s 3s 4s 5s 6s 7s 8s 9s 10s 11s 12s 13s 14s 15s 16s 17s 18s
 maxTransferCountOnMessageInMemory=4096
 maxTransferCountOnMessageInDisk=4096

@@ -48,7 +48,7 @@ impl Broker {
                 "messageDelayLevel",
                 "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h",
             )
-            .broker_property("transactionOpBatchInterval", 3000)
+            .broker_property("transactionOpMsgMaxSize", 4096)
             // A scan of one contender's transactions would fall into another's turn.
             .broker_property("transactionCheckInterval", 86_400_000)
             // For `discard`.
