@@ -58,6 +58,10 @@ pub struct Socket {
 }
 
 impl driver::Socket for Socket {
+    fn assume_readable(&mut self) {
+        self.is_drained = false;
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         if self.is_drained {
             ready!(self.stream.poll_readable(cx))?;

@@ -22,6 +22,11 @@ pub trait Socket: 'static {
     fn poll_flush(&mut self, _cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
+
+    /// Has the next read ask the system, for a socket that otherwise waits for its runtime to report
+    /// input. This is called before a response is judged late, since after a stop of the process a
+    /// runtime may fire its timers first.
+    fn assume_readable(&mut self) {}
 }
 
 impl<S: Socket + ?Sized> Socket for Box<S> {
@@ -39,6 +44,10 @@ impl<S: Socket + ?Sized> Socket for Box<S> {
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         (**self).poll_flush(cx)
+    }
+
+    fn assume_readable(&mut self) {
+        (**self).assume_readable();
     }
 }
 

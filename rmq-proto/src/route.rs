@@ -218,7 +218,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for WithPath<T> {
             // A key in the path is the server's text, of any length.
             match error.path().iter().len() {
                 0 => error.into_inner(),
-                _ => de::Error::custom(format_args!("{:.500}", error.to_string())),
+                _ => {
+                    let (path, cause) = (error.path().to_string(), error.inner().to_string());
+                    de::Error::custom(format_args!("{path:.200}: {cause:.300}"))
+                }
             }
         })
     }

@@ -18,7 +18,7 @@
 //! The runtime must have its I/O and time drivers enabled. The methods are documented on
 //! [`driver::Producer`], which is the same on every runtime.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Read};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -26,6 +26,7 @@ use std::time::Instant;
 
 pub use rmq_producer_core::driver::{self, Delivery};
 pub use rmq_producer_core::types::*;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
@@ -66,7 +67,7 @@ impl driver::Runtime for Tokio {
     async fn connect(&self, address: SocketAddr) -> io::Result<Socket> {
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
-        Ok(Socket(stream))
+        Ok(Socket { stream, may_be_readable: false })
     }
 
     fn sleep_until(&self, deadline: Instant) -> impl Future<Output = ()> + Send {
@@ -82,12 +83,28 @@ impl driver::Runtime for Tokio {
 
 /// A TCP connection on tokio.
 #[derive(Debug)]
-pub struct Socket(TcpStream);
+pub struct Socket {
+    stream: TcpStream,
+    /// Whatever tokio says.
+    may_be_readable: bool,
+}
 
 impl driver::Socket for Socket {
+    fn assume_readable(&mut self) {
+        self.may_be_readable = true;
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        if self.may_be_readable {
+            match (&*SockRef::from(&self.stream)).read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    self.may_be_readable = false
+                }
+                result => return Poll::Ready(result),
+            }
+        }
         let mut buffer = ReadBuf::new(buffer);
-        Pin::new(&mut self.0).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len())
+        Pin::new(&mut self.stream).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len())
     }
 
     fn poll_write(
@@ -96,8 +113,11 @@ impl driver::Socket for Socket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         loop {
-            ready!(self.0.poll_write_ready(cx))?;
-            match self.0.try_io(Interest::WRITABLE, || driver::send_vectored(&self.0, slices)) {
+            ready!(self.stream.poll_write_ready(cx))?;
+            match self
+                .stream
+                .try_io(Interest::WRITABLE, || driver::send_vectored(&self.stream, slices))
+            {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 result => return Poll::Ready(result),
             }

@@ -149,6 +149,10 @@ impl Socket {
 }
 
 impl driver::Socket for Socket {
+    fn assume_readable(&mut self) {
+        lock(&self.readiness).readable = true;
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let result =
             self.poll_io(cx, |readiness| &mut readiness.readable, |stream| stream.read(buffer));

@@ -96,6 +96,10 @@ impl<S: Socket> Stream<S> {
 }
 
 impl<S: Socket> Socket for Stream<S> {
+    fn assume_readable(&mut self) {
+        self.socket().assume_readable();
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         self.socket().poll_read(cx, buffer)
     }

@@ -75,7 +75,12 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
             woken.sleep(sleeper.unwrap_or_else(|| waker.clone()));
         }
         if tries_all {
-            self.due.extend(self.links.keys());
+            for (id, link) in &mut self.links {
+                if let State::Open(socket) = &mut link.state {
+                    socket.assume_readable();
+                }
+                self.due.push(*id);
+            }
         }
         self.due.sort_unstable();
         self.due.dedup();

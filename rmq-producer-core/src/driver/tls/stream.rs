@@ -48,6 +48,10 @@ impl<S: Socket> TlsStream<S> {
 }
 
 impl<S: Socket> Socket for TlsStream<S> {
+    fn assume_readable(&mut self) {
+        self.socket.assume_readable();
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         loop {
             if let Poll::Ready(result) = to_poll(self.session.reader().read(buffer)) {
