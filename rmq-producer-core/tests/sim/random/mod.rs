@@ -26,9 +26,18 @@ use crate::harness::{Cluster, Delay, Draft, EPOCH, Host, Sim, TOPIC, message, ms
 const DEFAULT_SEEDS: Range<u64> = 0..3000;
 
 #[test]
-fn every_promise_holds() {
+fn every_promise_holds_for_even_seeds() {
+    check(seeds().filter(|seed| seed % 2 == 0));
+}
+
+#[test]
+fn every_promise_holds_for_odd_seeds() {
+    check(seeds().filter(|seed| seed % 2 == 1));
+}
+
+fn check(seeds: impl Iterator<Item = u64>) {
     let strategy = scenario();
-    for seed in seeds() {
+    for seed in seeds {
         let mut runner = TestRunner::new(test_runner::Config {
             cases: 1,
             max_shrink_iters: 4000,

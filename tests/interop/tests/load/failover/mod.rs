@@ -22,12 +22,12 @@ const JAVA_TOPIC: &str = "java";
 
 #[test]
 fn short_on_dledger() {
-    Stage::dledger(SHORT).switch_then_kill(2);
+    Stage::dledger(SHORT).switch_then_kill(1);
 }
 
 #[test]
 fn short_with_a_controller() {
-    Stage::controller(SHORT).switch_then_kill(2);
+    Stage::controller(SHORT).switch_then_kill(1);
 }
 
 #[test]
