@@ -95,7 +95,7 @@ impl Route {
     pub fn decode(body: &[u8], source: RouteSource) -> Result<Self, DecodeError> {
         DecodeError::check_limit("route size", body.len(), MAX_ROUTE_SIZE)?;
         let text = str::from_utf8(body).map_err(|error| DecodeError::invalid("route", error))?;
-        let WithPath::<RouteData>(data) = jsonc_parser::parse_to_serde_value(text, &SYNTAX)
+        let WithPath(data): WithPath<RouteData> = jsonc_parser::parse_to_serde_value(text, &SYNTAX)
             .map_err(|error| DecodeError::invalid("route", error))?;
 
         let has_master = |broker: &&BrokerData| broker.broker_addrs.contains_key(&MASTER_ID);
