@@ -40,6 +40,8 @@ pub struct Core<T> {
     timeout: Option<Instant>,
     /// Only for a driver that leaves compression to the core.
     compressor: Option<Compressor>,
+    /// Empty between turns; kept for its capacity.
+    settled: VecDeque<Settled<T>>,
 }
 
 impl<T> Core<T> {
@@ -61,7 +63,8 @@ impl<T> Core<T> {
             ));
         }
         let (machine, admission) = Machine::new(config, seed, now, wall)?;
-        Ok(Self { admission, machine, events: VecDeque::new(), timeout: None, compressor: None })
+        let (events, timeout, compressor, settled) = Default::default();
+        Ok(Self { admission, machine, events, timeout, compressor, settled })
     }
 
     /// What turns messages into submissions for this producer.
@@ -379,8 +382,9 @@ impl<T> Core<T> {
 
     fn collect_events(&mut self) {
         self.update_admission();
+        self.machine.take_settled(&mut self.settled);
         while let Some(Settled { token, outcome, observation, retained, .. }) =
-            self.machine.poll_settled()
+            self.settled.pop_front()
         {
             // From here on the report is the driver's, and so is its memory.
             if !retained.is_zero() {
@@ -398,6 +402,8 @@ impl<T> Core<T> {
         }));
         let now = self.machine.now();
         self.events.extend(std::iter::from_fn(|| self.admission.poll(now)).map(Event::Room));
+        let answers = std::iter::from_fn(|| self.machine.poll_answer());
+        self.events.extend(answers.map(|(call, result)| Event::Answer { call, result }));
         self.events.extend(std::iter::from_fn(|| self.machine.poll_event()));
     }
 }

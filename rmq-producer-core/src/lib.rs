@@ -115,6 +115,7 @@ mod log;
 mod machine;
 mod message;
 #[cfg_attr(not(feature = "driver"), allow(dead_code, reason = "the driver uses the rest"))]
+mod one_or_many;
 mod prepare;
 mod receipt;
 #[cfg(feature = "driver")]

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use rmq_proto::response::SendResponse;
 use rmq_proto::{MessageId, RecallHandle};
-use smallvec::SmallVec;
 use smol_str::SmolStr;
+
+use crate::one_or_many::OneOrMany;
 
 /// One queue of a topic: a broker's name and a number.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -185,13 +186,13 @@ impl fmt::Display for Receipt {
 /// The receipts of one submission: one for a message, one for each member of a batch, and none
 /// for a one-way send. Dereferences to a slice.
 #[derive(Debug, Clone, Default)]
-pub struct Receipts(pub(crate) SmallVec<[Receipt; 1]>);
+pub struct Receipts(pub(crate) OneOrMany<Receipt>);
 
 impl Receipts {
     /// The receipt of a single message, or the last one of a batch.
     #[inline]
-    pub fn into_last(mut self) -> Option<Receipt> {
-        self.0.pop()
+    pub fn into_last(self) -> Option<Receipt> {
+        self.0.into_last()
     }
 
     /// All receipts, in the order of their messages.

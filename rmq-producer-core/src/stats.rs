@@ -47,6 +47,21 @@ pub struct Stats {
     pub brokers: Vec<BrokerStats>,
 }
 
+impl Stats {
+    /// Takes over the counts of messages and of requests.
+    #[inline]
+    pub(crate) fn copy_counters(&mut self, other: &Self) {
+        (self.acknowledged, self.written_oneway) = (other.acknowledged, other.written_oneway);
+        self.failed_not_stored = other.failed_not_stored;
+        self.failed_maybe_stored = other.failed_maybe_stored;
+        self.failed_not_durable = other.failed_not_durable;
+        self.retries = other.retries;
+        if self.requests != other.requests {
+            (self.requests, self.batch_sizes) = (other.requests, other.batch_sizes);
+        }
+    }
+}
+
 /// What a producer knows of one broker.
 #[derive(Debug, Clone)]
 #[non_exhaustive]

@@ -23,8 +23,6 @@ impl MessageId {
     /// the producer, the milliseconds since the month began, and a counter.
     #[inline]
     pub fn new(producer: [u8; 10], millis_in_month: u32, counter: u16) -> Self {
-        // Arithmetic is vectorized, and a table would not be.
-        let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'A' - 10 };
         let mut raw = [0; 16];
         raw[..10].copy_from_slice(&producer);
         raw[10..14].copy_from_slice(&millis_in_month.to_be_bytes());
@@ -32,9 +30,17 @@ impl MessageId {
 
         let mut digits = [0; Self::LEN];
         for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(raw) {
-            *pair = [digit(byte >> 4), digit(byte & 0xF)];
+            *pair = hex(byte);
         }
         Self(digits)
+    }
+
+    /// The id that differs from this one only in its counter.
+    #[inline]
+    #[must_use]
+    pub fn with_counter(mut self, counter: u16) -> Self {
+        self.0[Self::LEN - 4..].copy_from_slice(counter.to_be_bytes().map(hex).as_flattened());
+        self
     }
 
     /// The id as text.
@@ -46,6 +52,12 @@ impl MessageId {
     pub(crate) fn digits(&self) -> &[u8; Self::LEN] {
         &self.0
     }
+}
+
+/// Arithmetic is vectorized, and a table would not be.
+#[inline]
+fn hex(byte: u8) -> [u8; 2] {
+    [byte >> 4, byte & 0xF].map(|nibble| nibble + if nibble < 10 { b'0' } else { b'A' - 10 })
 }
 
 /// Reads what `Display` wrote. Lower case and surrounding white space do no harm.

@@ -64,13 +64,21 @@ pub fn check_group(group: &str) -> Result<(), NameError> {
     Ok(())
 }
 
+#[inline]
 fn check(name: &str, limit: usize) -> Result<(), NameError> {
-    let is_allowed =
-        |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'%' | b'|');
+    const IS_ALLOWED: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte.is_ascii() {
+            table[byte as usize] =
+                byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'%' | b'|');
+            byte += 1;
+        }
+        table
+    };
     match name.len() {
         0 => Err(NameError::Empty),
         len if len > limit => Err(NameError::TooLong { len, limit }),
-        _ => match name.bytes().position(|byte| !is_allowed(byte)) {
+        _ => match name.bytes().position(|byte| !IS_ALLOWED[usize::from(byte)]) {
             None => Ok(()),
             Some(at) => Err(NameError::Character(name[at..].chars().next().unwrap_or_default())),
         },

@@ -20,8 +20,8 @@
 
 use std::io::{self, IoSlice, Read};
 use std::net::SocketAddr;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
 pub use rmq_producer_core::driver::{self, Delivery};
@@ -74,6 +74,13 @@ impl driver::Runtime for Tokio {
         // The caller may be outside the runtime.
         let _context = self.0.enter();
         tokio::time::sleep_until(deadline.into())
+    }
+
+    /// A yield hands its waker to the worker, which wakes it between tasks. However many tasks that
+    /// wakes in turn, the worker then calls on only one other.
+    fn wake_later(&self, waker: &Waker) -> bool {
+        self.0.metrics().num_workers() > 1
+            && pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(waker)).is_pending()
     }
 
     fn now(&self) -> Instant {

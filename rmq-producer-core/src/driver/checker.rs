@@ -59,6 +59,7 @@ impl Checker {
     }
 
     /// Ends the checks whose time is up, and gives the next one's deadline.
+    #[inline]
     pub(super) fn expire(&mut self, now: Instant) -> Option<Instant> {
         while self
             .running

@@ -5,6 +5,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use rmq_proto::Address;
@@ -23,6 +24,10 @@ pub(super) trait Host: Network {
     fn fetch(&self, url: String, timeout: Duration) -> Self::Boxed<io::Result<Vec<u8>>>;
 
     fn spawn(&self, task: BoxFuture<()>);
+
+    fn wake_later(&self, _waker: &Waker) -> bool {
+        false
+    }
 
     fn note_idleness(&self, _is_idle: impl FnOnce() -> bool) {}
 }
@@ -80,6 +85,10 @@ impl<R: Runtime> Network for SendHost<R> {
 
 impl<R: Runtime> Host for SendHost<R> {
     boxed_methods!(Host);
+
+    fn wake_later(&self, waker: &Waker) -> bool {
+        self.0.wake_later(waker)
+    }
 
     fn note_idleness(&self, is_idle: impl FnOnce() -> bool) {
         self.0.note_idleness(is_idle);

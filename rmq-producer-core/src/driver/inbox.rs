@@ -16,8 +16,10 @@ use crate::prepare::{Class, Compressed, Prepared};
 use crate::receipt::Receipt;
 use crate::stats::Stats;
 
-/// What a message counts toward [`Inbox::bytes`], beside its own.
+/// What a message counts for in the inbox, beside its own bytes.
 const MESSAGE_COST: usize = 64;
+/// This much is worth a write of its own.
+const WRITE_WORTHY: usize = 64 << 10;
 
 pub(super) type Callback = Box<dyn FnOnce(Result<Receipt, SendError>) + Send>;
 pub(super) type AnswerSender = oneshot::Sender<Result<Answer, Error>>;
@@ -74,13 +76,24 @@ impl Likeness {
     }
 }
 
+/// What the commands in the inbox ask of the task, least first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Need {
+    /// They could not leave yet anyway.
+    Nothing,
+    /// A turn, unless it is holding its writes back.
+    Turn,
+    Write,
+}
+
 pub(super) struct Inbox {
     pub(super) admission: Admission,
     commands: VecDeque<Command>,
     /// The size of the messages among them.
     bytes: usize,
-    /// Whether one of them must not wait for the task's next turn.
-    is_urgent: bool,
+    need: Need,
+    /// Whether the task is holding its writes back, and so will look by itself.
+    is_holding: bool,
     /// What the task holds and cannot send. More of it need not wake the task, up to this many bytes.
     held_up: Option<(Likeness, usize)>,
     spares: Vec<Spare<Completion>>,
@@ -99,7 +112,8 @@ impl Inbox {
             admission,
             commands: VecDeque::new(),
             bytes: 0,
-            is_urgent: false,
+            need: Need::Nothing,
+            is_holding: false,
             held_up: None,
             spares: Vec::new(),
             waiters: FxHashMap::default(),
@@ -120,20 +134,28 @@ impl Inbox {
         let (id, prepared) = (self.admission.accept(now, &mut pending, load), &pending.prepared);
         self.bytes += load.size.bytes + MESSAGE_COST;
         let can_wait = |(held, room)| held == Likeness::of(prepared, &load) && self.bytes < room;
-        self.is_urgent |= now != prepared.called_at
-            || prepared.should_compress()
-            || !self.held_up.is_some_and(can_wait);
+        if self.need < Need::Write {
+            if now != prepared.called_at || prepared.should_compress() {
+                self.need = Need::Write;
+            } else if !self.held_up.is_some_and(can_wait) {
+                self.need = if self.is_write_worthy() { Need::Write } else { Need::Turn };
+            }
+        }
         self.commands.push_back(Command::Submit(pending));
-        if let Some(spare) = self.spares.pop() {
-            let _ = SPARE.try_with(|own| self.spares.extend(own.replace(Some(spare))));
+        if let Some(spare) = self.spares.pop()
+            && let Ok(Some(other)) = SPARE.try_with(|own| own.replace(Some(spare)))
+        {
+            self.spares.push(other);
         }
         id
     }
 
-    /// Takes as many of `spares` as are worth keeping.
+    /// Takes `spares`, unless it has enough.
+    #[inline]
     pub(super) fn restock(&mut self, spares: &mut Vec<Spare<Completion>>) {
-        let wanted = Spare::<Completion>::MOST.saturating_sub(self.spares.len());
-        self.spares.extend(spares.drain(spares.len().saturating_sub(wanted)..));
+        if !spares.is_empty() && self.spares.len() < Spare::<Completion>::MOST {
+            self.spares.append(spares);
+        }
     }
 
     /// Gives the command back if the task has ended.
@@ -144,20 +166,27 @@ impl Inbox {
         if matches!(command, Command::Close(_)) {
             self.admission.close();
         }
+        let is_end = matches!(command, Command::Call(CallKind::EndTransaction { .. }, _));
+        self.need = if is_end && self.need < Need::Write { Need::Turn } else { Need::Write };
         self.commands.push_back(command);
-        self.is_urgent = true;
         None
     }
 
-    /// How much has been handed over since the task last looked.
+    /// Whether much has been handed over since the task last looked.
     #[inline]
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
+    pub(super) fn is_write_worthy(&self) -> bool {
+        self.bytes > WRITE_WORTHY
+    }
+
+    /// Has the task take what is here, whatever it was waiting for.
+    pub(super) fn hurry(&mut self) {
+        self.need = Need::Write;
     }
 
     #[inline]
     pub(super) fn has_work(&self) -> bool {
-        self.is_urgent || self.admission.has_news()
+        self.need > if self.is_holding { Need::Turn } else { Need::Nothing }
+            || self.admission.has_news()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -165,15 +194,17 @@ impl Inbox {
     }
 
     /// Moves all commands into `taken`, which must be empty.
-    pub(super) fn take_commands(&mut self, taken: &mut VecDeque<Command>) {
+    pub(super) fn take_commands(&mut self, taken: &mut VecDeque<Command>) -> Need {
         std::mem::swap(&mut self.commands, taken);
-        (self.bytes, self.is_urgent, self.held_up) = (0, false, None);
+        (self.bytes, self.held_up) = (0, None);
+        std::mem::replace(&mut self.need, Need::Nothing)
     }
 
     /// The task is about to sleep. Returns whether it has work here instead.
-    pub(super) fn hold_up(&mut self, held_up: Option<(Likeness, usize)>) -> bool {
+    #[inline]
+    pub(super) fn hold_up(&mut self, held_up: Option<(Likeness, usize)>, is_holding: bool) -> bool {
         // What came during its turn was judged by what held then, which is nothing.
-        self.held_up = held_up;
+        (self.held_up, self.is_holding) = (held_up, is_holding);
         self.has_work()
     }
 }

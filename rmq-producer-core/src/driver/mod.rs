@@ -13,7 +13,9 @@
 
 mod alarm;
 mod checker;
+mod coalescer;
 mod connect;
+mod courier;
 mod credentials;
 mod delivery;
 #[cfg(feature = "discovery")]

@@ -1,5 +1,6 @@
 //! Telling outcomes to those who wait for them.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::delivery::single;
@@ -18,15 +19,10 @@ struct Notification {
     retained: Size,
 }
 
-/// Tells callers at once, and has callbacks and interceptors run on their own thread. Returns how
-/// many callers were told.
-pub(super) fn deliver(
-    shared: &Arc<Shared>,
-    settled: impl Iterator<Item = Settled<Completion>>,
-) -> usize {
-    let (mut notifications, mut unheard, mut told) = (Vec::new(), Vec::<SendError>::new(), 0);
-    let mut later = Vec::new();
-    for Settled { token, outcome, observation, retained, .. } in settled {
+/// Tells callers at once, and has callbacks and interceptors run on their own thread.
+pub(super) fn deliver(shared: &Arc<Shared>, settled: &mut VecDeque<Settled<Completion>>) {
+    let (mut notifications, mut later, mut unheard) = (Vec::new(), Vec::new(), Vec::new());
+    while let Some(Settled { token, outcome, observation, retained, .. }) = settled.pop_front() {
         let callback = match token {
             Completion::Callback(callback) => Some((callback, outcome)),
             // Whoever flushes after this outcome must find its report queued.
@@ -37,7 +33,7 @@ pub(super) fn deliver(
                 None
             }
             Completion::Channel(sender) | Completion::Request(sender, _) => {
-                told += tell(sender, outcome, &mut unheard);
+                tell(sender, outcome, &mut unheard);
                 continue;
             }
         };
@@ -46,11 +42,8 @@ pub(super) fn deliver(
     if !notifications.is_empty() {
         let owner = shared.clone();
         shared.run_callbacks(move || notifications.into_iter().for_each(|it| it.run(&owner)));
+        later.into_iter().for_each(|(sender, outcome)| tell(sender, outcome, &mut unheard));
     }
-    told += later
-        .into_iter()
-        .map(|(sender, outcome)| tell(sender, outcome, &mut unheard))
-        .sum::<usize>();
     if let Some(error) = unheard.first() {
         let mut logs = Vec::new();
         log!(
@@ -63,13 +56,13 @@ pub(super) fn deliver(
         shared.log(logs);
         shared.discard(unheard);
     }
-    told
 }
 
-#[inline]
-fn tell(sender: oneshot::Sender<Outcome>, outcome: Outcome, unheard: &mut Vec<SendError>) -> usize {
-    let result = sender.send(outcome).map_err(|refused| unheard.extend(refused.into_inner().err()));
-    usize::from(result.is_ok())
+#[inline(always)]
+fn tell(sender: oneshot::Sender<Outcome>, outcome: Outcome, unheard: &mut Vec<SendError>) {
+    if let Err(refused) = sender.send(outcome) {
+        unheard.extend(refused.into_inner().err());
+    }
 }
 
 impl Notification {

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
-use std::task::Poll;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use crate::socket::Socket;
@@ -41,6 +41,13 @@ pub trait Runtime: Clone + Send + Sync + 'static {
 
     /// Ends when [`now`](Self::now) has reached `deadline`.
     fn sleep_until(&self, deadline: Instant) -> impl Future<Output = ()> + Send;
+
+    /// Wakes `waker` once the tasks that are ready on this thread have had their turn, and returns
+    /// `true`. This is for an executor where a task that wakes others also wakes a thread for each.
+    /// By default it does nothing, and returns `false`.
+    fn wake_later(&self, _waker: &Waker) -> bool {
+        false
+    }
 
     /// The runtime's clock.
     fn now(&self) -> Instant {

@@ -157,9 +157,6 @@ impl Shared {
 
     /// Empties `spent` into the worker, which then frees the room that it has `retained`.
     pub(super) fn discard_spent(self: &Arc<Self>, spent: &mut Spent, retained: Size) {
-        if spent.bytes() == 0 {
-            return;
-        }
         let backlog = self.spent_bytes.fetch_add(spent.bytes(), Ordering::Relaxed) + spent.bytes();
         let was_empty = {
             let waiting = &mut *lock(&self.spent);
@@ -217,6 +214,7 @@ impl Shared {
         self.done(&self.cleanup).await;
     }
 
+    #[inline]
     fn free_spent_bytes(&self) -> usize {
         FREE_SPENT_BYTES.max(self.settings().max_held_bytes / 8)
     }

@@ -17,9 +17,6 @@ use crate::style::SendStyle;
 /// A body of this size takes about half a millisecond to compress. Larger ones are compressed once
 /// they are accepted, a few at a time: a crowd of callers would starve each other past their deadlines.
 const OFFLOAD_FROM: usize = 64 << 10;
-/// A loop of `enqueue` never has to wait while there is room, so it yields once the task has this
-/// much to look at.
-const YIELD_AFTER: usize = 64 << 10;
 
 /// What the caller is able to wait for.
 #[derive(Clone, Copy, PartialEq)]
@@ -122,7 +119,9 @@ fn try_submit(shared: &Shared, now: Instant, mut it: Submission, ticket: Option<
         && (it.caller == Caller::Hurried || it.pending.prepared.body_len() < OFFLOAD_FROM);
     let may_yield = it.terms.is_paced && it.caller == Caller::Task { has_yielded: false };
     let admitted = shared.update(|inbox| {
-        if may_yield && inbox.bytes() > YIELD_AFTER {
+        // A loop of `enqueue` never has to wait while there is room, and would keep the task out.
+        if may_yield && inbox.is_write_worthy() {
+            inbox.hurry();
             return Err(Box::new((it, Stall::Yield)));
         }
         match inbox.admission.admit(now, &it.pending.prepared, it.terms, ticket) {

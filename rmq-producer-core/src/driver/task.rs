@@ -12,25 +12,27 @@ use rustc_hash::FxHashMap;
 
 use super::alarm::{Alarm, Judgement};
 use super::checker::Checker;
+use super::coalescer::{Coalescer, Findings, Plan};
 use super::connect::{Connector, Stream};
+use super::courier::{Courier, Mail};
 use super::credentials::Renewal;
 use super::host::Host;
-use super::inbox::{AnswerSender, Command, Completion, Likeness};
+use super::inbox::{AnswerSender, Command, Completion, Likeness, Need};
 use super::links::Links;
 use super::open_transaction::OpenTransaction;
-use super::outcomes::deliver;
 use super::runtime::Network;
 use super::shared::Shared;
 use crate::error::Error;
 use crate::log::log;
-use crate::machine::{Call, CallKind, Event, Io, Machine, MessageKey, Pending, Sender};
+use crate::machine::{Call, CallKind, Event, Io, Machine, MessageKey, Pending, Sender, earlier};
 use crate::prepare::Compressed;
 use crate::user_code::contain;
 
 /// One turn takes this many commands at most.
 const MAX_COMMANDS: usize = 4096;
-/// How often in a row the task lets callers run first, when it expects more of them.
-const MAX_DEFERRALS: u8 = 4;
+/// What the runtime is to wake later may be stuck behind a task that keeps its thread. So a timer
+/// starts the next turn after this long.
+const LATEST_WAKE: Duration = Duration::from_millis(4);
 const WALL_CLOCK_INTERVAL: Duration = Duration::from_millis(1);
 
 type Opening<H> = <H as Network>::Boxed<io::Result<Stream<<H as Network>::Socket>>>;
@@ -44,15 +46,20 @@ pub(super) struct Task<H: Host> {
     renewal: Option<Renewal>,
     links: Links<Stream<H::Socket>, Opening<H>>,
     alarm: Alarm<H::Boxed<()>>,
+    /// The machine's next timeout, as of the last turn.
+    timeout: Option<Instant>,
     discovery: Option<H::Boxed<io::Result<Vec<u8>>>>,
     /// Taken from the inbox, and not yet carried out.
     commands: VecDeque<Command>,
     answers: FxHashMap<Call, AnswerSender>,
     /// The message that was last taken, by which the task tells whether its like is held up.
     newest: Option<(MessageKey, Likeness)>,
-    /// Callers who have been told an outcome, and are likely to come back with another message.
-    returning: usize,
-    deferrals: u8,
+    coalescer: Coalescer,
+    /// Empty between turns; kept for its capacity.
+    mail: Mail,
+    courier: Courier,
+    /// Whether the last callers to be told were left to the runtime to wake.
+    is_waking_later: bool,
     /// How many more bodies may be compressed at once.
     idle_compressors: usize,
     wall_clock_due: Instant,
@@ -72,25 +79,38 @@ impl<H: Host> Future for Task<H> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let (now, task) = (self.host.threads().now(), &mut *self);
         task.machine.set_now(now);
-        let timeout = task.machine.next_timeout().filter(|_| task.machine.has_requests_in_flight());
+        let timeout = task.timeout.filter(|_| task.machine.has_requests_in_flight());
         let judgement = task.alarm.begin_turn(now, timeout);
 
-        let (waker, arrivals) = task.take_commands(cx.waker());
+        let (waker, found) = task.take_commands(cx.waker());
         task.links.advance(cx.waker(), &mut task.machine, judgement == Judgement::AfterReading);
         task.poll_discovery(cx);
         task.poll_credentials(cx, now);
         if judgement != Judgement::NotYet {
             task.machine.expire();
         }
-        let defers = task.should_defer(arrivals);
-        if !defers {
+        let plan = task.coalescer.plan(
+            now,
+            Findings {
+                has_outcomes_and_sends: task.machine.has_outcomes() && task.machine.may_send(),
+                queue: task.machine.queue_at_broker(),
+                ..found
+            },
+        );
+        if plan == Plan::Write {
             task.machine.advance();
         }
-        let (has_work, timeout) = task.report(now, (!defers).then_some(waker));
+        task.transmit();
+        if plan == Plan::Write && !task.machine.may_send() {
+            task.coalescer.wrote(now, task.machine.queue_at_broker());
+        }
+        let (has_work, mut timeout) = task.report(now, (plan != Plan::Yield).then_some(waker));
         if task.is_closed {
             return Poll::Ready(());
         }
-        if has_work {
+        if plan == Plan::Yield && task.is_waking_later && task.host.wake_later(cx.waker()) {
+            timeout = earlier(timeout, Some(now + LATEST_WAKE));
+        } else if has_work {
             cx.waker().wake_by_ref();
         }
         task.alarm.set(cx, timeout, |deadline| task.host.sleep_until(deadline));
@@ -116,31 +136,35 @@ impl<H: Host> Task<H> {
             alarm: Alarm::new(),
             wall_clock_due: machine.now(),
             renewal: provider.map(|provider| Renewal::new(provider, machine.now())),
+            courier: Courier::new(shared.clone()),
             host,
             shared,
             machine,
             connector,
             checker,
             links: Links::new(),
+            timeout: None,
             discovery: None,
             commands: VecDeque::new(),
             answers: FxHashMap::default(),
             newest: None,
-            returning: 0,
-            deferrals: 0,
+            coalescer: Coalescer::default(),
+            mail: Mail::default(),
+            is_waking_later: false,
             idle_compressors: std::thread::available_parallelism().map_or(1, NonZero::get),
             is_closed: false,
         }
     }
 
-    /// Gives a waker to sleep with, and the number of commands.
-    fn take_commands(&mut self, waker: &Waker) -> (Waker, usize) {
-        let (sleeper, topics) = {
+    /// Also gives a waker to sleep with.
+    fn take_commands(&mut self, waker: &Waker) -> (Waker, Findings) {
+        let (sleeper, need, topics) = {
             let mut slot = self.shared.inbox.lock();
-            if self.commands.is_empty() {
-                slot.value.take_commands(&mut self.commands);
-            }
-            (slot.stay_awake(), slot.value.admission.take_new_topics())
+            let need = match self.commands.is_empty() {
+                true => slot.value.take_commands(&mut self.commands),
+                false => Need::Write,
+            };
+            (slot.stay_awake(), need, slot.value.admission.take_new_topics())
         };
         if self.machine.now() >= self.wall_clock_due {
             self.wall_clock_due = self.machine.now() + WALL_CLOCK_INTERVAL;
@@ -148,14 +172,15 @@ impl<H: Host> Task<H> {
             self.machine.set_wall_clock(Instant::now(), SystemTime::now());
         }
         topics.iter().for_each(|topic| self.machine.announce_topic(topic));
-        let count = self.commands.len().min(MAX_COMMANDS);
-        for _ in 0..count {
+        let arrivals = self.commands.len().min(MAX_COMMANDS);
+        for _ in 0..arrivals {
             match self.commands.pop_front() {
                 Some(Command::Submit(pending)) => self.submit(pending),
                 other => other.into_iter().for_each(|command| self.carry_out(command)),
             }
         }
-        (sleeper.filter(|old| old.will_wake(waker)).unwrap_or_else(|| waker.clone()), count)
+        let found = Findings { arrivals, is_urgent: need == Need::Write, ..Findings::default() };
+        (sleeper.filter(|old| old.will_wake(waker)).unwrap_or_else(|| waker.clone()), found)
     }
 
     #[inline(always)]
@@ -208,23 +233,6 @@ impl<H: Host> Task<H> {
         }
     }
 
-    /// Callers who are told an outcome mostly come back with another message. Sending before they
-    /// have would spend a request on few messages, so the task lets them run first: once when it
-    /// tells them, and again if an executor runs it straight after the first of them.
-    fn should_defer(&mut self, arrivals: usize) -> bool {
-        self.returning = self.returning.saturating_sub(arrivals);
-        let defers = match self.deferrals {
-            0 if self.machine.has_outcomes_and_sends() => true,
-            deferrals => arrivals > 0 && self.returning > 0 && deferrals < MAX_DEFERRALS,
-        };
-        if defers {
-            self.deferrals += 1;
-        } else if std::mem::take(&mut self.deferrals) > 0 {
-            self.returning = 0;
-        }
-        defers
-    }
-
     fn poll_discovery(&mut self, cx: &mut Context<'_>) {
         if let Some(Poll::Ready(result)) = self.discovery.as_mut().map(|it| Pin::new(it).poll(cx)) {
             self.discovery = None;
@@ -243,10 +251,8 @@ impl<H: Host> Task<H> {
         }
     }
 
-    /// Carries out and passes on all that the machine has decided, and goes to sleep with `waker`
-    /// if there is one. Returns whether more is to be done, and else by when.
-    fn report(&mut self, now: Instant, waker: Option<Waker>) -> (bool, Option<Instant>) {
-        // Writes go first, so that brokers work while callers are being told.
+    /// Comes before the report, so that brokers work while callers are being told.
+    fn transmit(&mut self) {
         while let Some(io) = self.machine.poll_io() {
             match io {
                 Io::Connect { connection, address, broker } => {
@@ -261,7 +267,13 @@ impl<H: Host> Task<H> {
                 Io::Disconnect(connection) => self.links.disconnect(connection, &mut self.machine),
             }
         }
+    }
+
+    /// Passes on all that the machine has decided, and goes to sleep with `waker` if there is one.
+    /// Returns whether more is to be done, and else by when.
+    fn report(&mut self, now: Instant, waker: Option<Waker>) -> (bool, Option<Instant>) {
         self.start_compression();
+        let held_until = self.coalescer.held_until();
         let (logs, spent) = self.machine.leftovers();
         let (logs, retained) = (std::mem::take(logs), self.shared.room_for(spent));
 
@@ -279,7 +291,7 @@ impl<H: Host> Task<H> {
             }
             let held_up =
                 self.newest.and_then(|(key, like)| Some((like, self.machine.room_behind(key)?)));
-            has_work |= inbox.hold_up(held_up);
+            has_work |= inbox.hold_up(held_up, held_until.is_some());
             let state =
                 (inbox.is_empty() && inbox.admission.is_idle(), inbox.admission.next_timeout());
             waker.into_iter().for_each(|waker| slot.sleep(waker));
@@ -288,23 +300,50 @@ impl<H: Host> Task<H> {
         if !logs.is_empty() {
             self.shared.log(logs);
         }
-        self.shared.discard_spent(self.machine.leftovers().1, retained);
-        let settled = std::iter::from_fn(|| self.machine.poll_settled());
-        #[cfg(feature = "metrics")]
-        let settled = settled.inspect(|it| self.meter.count(&self.shared, now, it));
-        self.returning += deliver(&self.shared, settled);
-        called.into_iter().for_each(|waiter| drop(waiter.send(())));
+        if let Some(spent) = Some(self.machine.leftovers().1).filter(|it| it.bytes() > 0) {
+            self.shared.discard_spent(spent, retained);
+        }
+        let told_by = self.tell(now);
+        if !called.is_empty() {
+            called.into_iter().for_each(|waiter| drop(waiter.send(())));
+        }
         while let Some(event) = self.machine.poll_event() {
+            self.courier.finish();
             has_work |= self.handle_event(now, event);
         }
 
-        has_work |= self.machine.has_work();
-        self.host.note_idleness(|| is_idle && !has_work && self.machine.is_idle());
+        has_work |= held_until.is_none() && self.machine.has_work();
+        self.host.note_idleness(|| {
+            is_idle && !has_work && held_until.is_none() && self.machine.is_idle()
+        });
         let checks = self.checker.as_mut().and_then(|checker| checker.expire(now));
         let renewal = self.renewal.as_ref().and_then(Renewal::next_timeout);
-        let timeouts =
-            [timeout, checks, renewal, self.machine.next_timeout(), self.publish_metrics(now)];
-        (has_work, timeouts.into_iter().flatten().min())
+        self.timeout = self.machine.next_timeout();
+        let others = [timeout, held_until, told_by, checks, renewal, self.publish_metrics(now)];
+        (has_work, others.into_iter().fold(self.timeout, earlier))
+    }
+
+    /// Tells outcomes and answers. If that is left to the runtime, gives the time to see to it.
+    fn tell(&mut self, now: Instant) -> Option<Instant> {
+        self.courier.finish();
+        self.machine.take_settled(&mut self.mail.settled);
+        #[cfg(feature = "metrics")]
+        self.mail.settled.iter().for_each(|it| self.meter.count(&self.shared, now, it));
+        while let Some((call, result)) = self.machine.poll_answer() {
+            self.mail.answers.extend(self.answers.remove(&call).map(|sender| (sender, result)));
+        }
+        if self.mail.len() == 0 {
+            return None;
+        }
+        self.coalescer.told(self.mail.len());
+        self.is_waking_later =
+            self.mail.wakes_several() && self.host.wake_later(self.courier.take(&mut self.mail));
+        if self.is_waking_later {
+            return Some(now + LATEST_WAKE);
+        }
+        self.courier.finish();
+        self.mail.deliver(&self.shared);
+        None
     }
 
     fn start_compression(&mut self) {
@@ -325,11 +364,6 @@ impl<H: Host> Task<H> {
     /// Returns whether it needs another turn.
     fn handle_event(&mut self, now: Instant, event: Event<Completion>) -> bool {
         match (event, &mut self.checker) {
-            (Event::Answer { call, result }, _) => {
-                self.returning += usize::from(
-                    self.answers.remove(&call).is_some_and(|it| it.send(result).is_ok()),
-                );
-            }
             (Event::Observe(observation), _) => self.shared.run_callbacks(|| observation.deliver()),
             (Event::Check(check), Some(checker)) => {
                 self.host.spawn(checker.begin(now, &self.shared, check))
@@ -397,10 +431,11 @@ impl<H: Host> Drop for Task<H> {
         self.links.disconnect_all(&mut self.machine);
         (self.checker, self.idle_compressors) = (None, 0);
         self.shared.command(Command::Close(Some(now)));
-        while self.take_commands(Waker::noop()).1 > 0 {}
+        while self.take_commands(Waker::noop()).1.arrivals > 0 {}
         self.machine.advance();
         while self.machine.poll_io().is_some() {}
         self.report(now, None);
+        self.courier.finish();
     }
 }
 

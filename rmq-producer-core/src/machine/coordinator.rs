@@ -16,7 +16,7 @@ use super::brokers::{BrokerEvent, Brokers};
 use super::calls::Calls;
 use super::common::{
     BrokerId, Call, ConnectionId, Context, MessageKey, Notice, Pending, RequestId, Sender, Spare,
-    Timer, WallClock,
+    Timer, TopicId, WallClock, earlier,
 };
 use super::event::{Answer, Event};
 use super::outbox::Outbox;
@@ -133,18 +133,19 @@ impl<T> Machine<T> {
     pub(crate) fn advance(&mut self) {
         self.propagate();
         self.advance_shutdown();
-        let Self { cx, outbox, routes, brokers, transport, stats, opened, .. } = self;
-        Dispatch { cx, outbox, routes, brokers, transport, stats }.run(opened);
-        self.propagate();
-        self.advance_shutdown();
+        if self.may_send() {
+            let Self { cx, outbox, routes, brokers, transport, stats, opened, .. } = self;
+            Dispatch { cx, outbox, routes, brokers, transport, stats }.run(opened);
+            self.propagate();
+            self.advance_shutdown();
+        }
         self.outbox.forget_settled();
         self.transport.flush(&self.cx);
     }
 
     /// Tells admission what has become of its messages, and hears of new topics from it.
     pub(crate) fn update_admission(&mut self, admission: &mut Admission) {
-        // Only dispatch finds out what a broker can take.
-        let is_undecided = self.outbox.has_ready_lane() || !self.opened.is_empty();
+        let is_undecided = self.may_send();
         let is_full = |id| self.brokers.get(id).is_some_and(|it| !can_take(it, &self.transport));
         let is_awaited = |id| self.outbox.topics_waiting_for(id).next().is_some();
         let is_behind = |id| is_undecided || (is_full(id) && is_awaited(id));
@@ -163,16 +164,21 @@ impl<T> Machine<T> {
         self.transport.poll_io()
     }
 
+    /// Moves the outcomes into `taken`, which must be empty.
     #[inline]
-    pub(crate) fn poll_settled(&mut self) -> Option<Settled<T>> {
-        self.reporter.poll()
+    pub(crate) fn take_settled(&mut self, taken: &mut VecDeque<Settled<T>>) {
+        self.reporter.take(taken);
     }
 
-    /// All other events. Take these last, since a flush and a close speak for the outcomes.
+    /// Take these after the outcomes, since a flush speaks for them.
+    #[inline]
+    pub(crate) fn poll_answer(&mut self) -> Option<(Call, Result<Answer, Error>)> {
+        self.calls.poll()
+    }
+
+    /// All other events. Take these last, since a close speaks for everything.
     pub(crate) fn poll_event(&mut self) -> Option<Event<T>> {
-        (self.calls.poll().map(|(call, result)| Event::Answer { call, result }))
-            .or_else(|| self.events.pop_front())
-            .or_else(|| self.shutdown.take_result().map(Event::Closed))
+        self.events.pop_front().or_else(|| self.shutdown.take_result().map(Event::Closed))
     }
 
     /// Log events and the remains of settled messages, both of which may run user code.
@@ -194,14 +200,12 @@ impl<T> Machine<T> {
     }
 
     pub(crate) fn next_timeout(&self) -> Option<Instant> {
-        let times = [self.outbox.next_deadline(), self.cx.timers.next()];
-        times.into_iter().flatten().min().filter(|_| !self.is_closed())
+        earlier(self.outbox.next_deadline(), self.cx.timers.next()).filter(|_| !self.is_closed())
     }
 
     /// Whether [`advance`](Self::advance) or a `poll_` method has something to do.
     pub(crate) fn has_work(&self) -> bool {
-        self.outbox.has_ready_lane()
-            || !self.opened.is_empty()
+        self.may_send()
             || self.transport.has_output()
             || self.reporter.has_settled()
             || self.outbox.has_failed()
@@ -213,9 +217,20 @@ impl<T> Machine<T> {
             || self.is_drained()
     }
 
-    /// Whether callers are about to be told, while others' messages may be ready to leave.
-    pub(crate) fn has_outcomes_and_sends(&self) -> bool {
-        self.reporter.has_settled() && (self.outbox.has_ready_lane() || !self.opened.is_empty())
+    pub(crate) fn has_outcomes(&self) -> bool {
+        self.reporter.has_settled()
+    }
+
+    /// Whether messages may be ready to leave. Only dispatch finds out.
+    #[inline]
+    pub(crate) fn may_send(&self) -> bool {
+        self.outbox.has_ready_lane() || !self.opened.is_empty()
+    }
+
+    /// How many requests queue at the broker that has just stored one.
+    #[inline]
+    pub(crate) fn queue_at_broker(&self) -> usize {
+        self.brokers.latest_queue(self.cx.now)
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -241,13 +256,14 @@ impl<T> Machine<T> {
 
     /// Brings a snapshot that only this method changes up to date, but for admission's figures.
     pub(crate) fn update_stats(&mut self, stats: &mut Stats) {
-        let mut brokers = std::mem::take(&mut stats.brokers);
-        self.brokers.update_stats(&mut brokers);
-        *stats = Stats { brokers, ..self.counters() };
+        self.brokers.update_stats(&mut stats.brokers);
+        self.count(stats);
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        Stats { brokers: self.brokers.stats(), ..self.counters() }
+        let mut stats = Stats { brokers: self.brokers.stats(), ..Stats::default() };
+        self.count(&mut stats);
+        stats
     }
 
     // What the user asks.
@@ -256,17 +272,20 @@ impl<T> Machine<T> {
     #[inline(always)]
     pub(crate) fn accept(&mut self, pending: Box<Pending<T>>) -> MessageKey {
         let topic = self.routes.use_topic(&self.cx, &pending.prepared.topic);
-        let given_ids = || pending.prepared.parts.iter().filter_map(|part| part.message.get_id());
-        let in_use = given_ids().find(|id| self.transactions.is_open(id));
-        let is_request = pending.prepared.style == SendStyle::Request;
-        let refusal = (in_use.map(|id| Error::TransactionOpen { id }))
-            .or_else(|| is_request.then(|| self.calls.check_unawaited(pending.ids[0]).err())?);
-        if refusal.is_none() && pending.prepared.style == SendStyle::Transaction {
-            self.transactions.begin(&pending.ids[0], given_ids().next().is_some());
-            self.watch_topic(&pending.prepared.topic);
+        let (style, parts) = (pending.prepared.style, &pending.prepared.parts);
+        let mut refusal = None;
+        if matches!(style, SendStyle::Request | SendStyle::Transaction)
+            || parts.iter().any(|part| part.message.get_id().is_some())
+        {
+            refusal = self.control().claim_ids(&pending).err();
+        }
+        if refusal.is_none() && style == SendStyle::Transaction {
+            self.watch(topic);
         }
         let key = self.outbox.accept(&mut self.cx, topic, pending);
-        refusal.into_iter().for_each(|refusal| self.outbox.fail(&mut self.cx, key, refusal));
+        if let Some(refusal) = refusal {
+            self.outbox.fail(&mut self.cx, key, refusal);
+        }
         key
     }
 
@@ -290,10 +309,8 @@ impl<T> Machine<T> {
 
     /// `topic` is the name that servers know.
     pub(crate) fn watch_topic(&mut self, topic: &SmolStr) {
-        let (topic, is_new) =
-            (self.routes.use_topic(&self.cx, topic), self.transactions.join_group());
-        self.routing().watch(topic, is_new);
-        self.propagate();
+        let topic = self.routes.use_topic(&self.cx, topic);
+        self.watch(topic);
     }
 
     pub(crate) fn resume(&mut self, key: &str) {
@@ -551,6 +568,13 @@ impl<T> Machine<T> {
         }
     }
 
+    fn watch(&mut self, topic: TopicId) {
+        let is_new_to_group = self.transactions.join_group();
+        if self.routing().watch(topic, is_new_to_group) {
+            self.propagate();
+        }
+    }
+
     fn open(&mut self, broker: BrokerId) {
         if self.outbox.parked_count(broker) > 0 && !self.opened.contains(&broker) {
             self.opened.push(broker);
@@ -587,7 +611,15 @@ impl<T> Machine<T> {
             && !self.transactions.has_ends_in_flight()
     }
 
+    #[inline]
     fn advance_shutdown(&mut self) {
+        if self.shutdown.phase() != Phase::Running {
+            self.wind_down();
+        }
+    }
+
+    #[cold]
+    fn wind_down(&mut self) {
         if self.is_drained() && !self.shutdown.is_over(self.cx.now) {
             self.tracer.flush(&self.cx);
             self.propagate();
@@ -655,13 +687,10 @@ impl<T> Machine<T> {
         Control { cx, routes, brokers, transport, transactions, calls, tracer, shutdown, events }
     }
 
-    fn counters(&self) -> Stats {
-        Stats {
-            bytes_sent: self.transport.bytes_sent(),
-            traces_lost: self.tracer.lost(),
-            requests_in_flight: self.transport.in_flight(),
-            replies_awaited: self.calls.replies_awaited(),
-            ..self.stats.clone()
-        }
+    fn count(&self, stats: &mut Stats) {
+        stats.copy_counters(&self.stats);
+        (stats.bytes_sent, stats.traces_lost) = (self.transport.bytes_sent(), self.tracer.lost());
+        stats.requests_in_flight = self.transport.in_flight();
+        stats.replies_awaited = self.calls.replies_awaited();
     }
 }

@@ -28,7 +28,7 @@ mod steps;
 pub(crate) use self::admission::{Admission, Terms};
 pub(crate) use self::calls::ForTopic;
 pub(crate) use self::common::{
-    AccountId, Load, MessageKey, Pending, Sender, Size, Spare, TransactionId,
+    AccountId, Load, MessageKey, Pending, Sender, Size, Spare, TransactionId, earlier,
 };
 pub use self::common::{Call, ConnectionId, Ticket};
 pub(crate) use self::coordinator::Machine;

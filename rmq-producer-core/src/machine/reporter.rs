@@ -7,7 +7,6 @@ use std::time::Instant;
 use rmq_proto::frame::Frame;
 use rmq_proto::response::SendResponse;
 use rmq_proto::{DecodeError, OffsetId};
-use smallvec::SmallVec;
 
 use super::common::{Context, Pending, Sender, Size, Spare};
 use crate::error::{Attempt, Error, Outcome, SendError, Stored};
@@ -23,6 +22,8 @@ pub(crate) struct Settled<T> {
     /// When the user made the call, before any wait for room.
     #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
     pub(crate) called_at: Instant,
+    /// Whether its caller went straight on to wait for it.
+    pub(crate) is_awaited: bool,
     pub(crate) observation: Option<Observation>,
     /// Room that stays taken until the observation has been delivered and any callback has run.
     pub(crate) retained: Size,
@@ -56,9 +57,16 @@ impl<T> Reporter<T> {
         *counter += pending.ids.len() as u64;
         pending.prepared.spend(&mut self.spent);
         let sender = std::mem::replace(&mut pending.sender, Sender::Nobody);
-        self.finish(cx, (sender, pending.prepared.called_at), report, Ok(receipts));
-        if self.spares.len() < Spare::<T>::MOST {
-            self.spares.extend(Spare::of(pending));
+        self.finish(
+            cx,
+            (sender, pending.prepared.style, pending.prepared.called_at),
+            report,
+            Ok(receipts),
+        );
+        if self.spares.len() < Spare::<T>::MOST
+            && let Some(spare) = Spare::of(pending)
+        {
+            self.spares.push(spare);
         }
     }
 
@@ -83,16 +91,18 @@ impl<T> Reporter<T> {
         };
         *counter += pending.ids.len() as u64;
 
-        let called_at = pending.prepared.called_at;
+        let (style, called_at) = (pending.prepared.style, pending.prepared.called_at);
         let mut error: SendError = pending.prepared.fail_with_ids(cause, &pending.ids);
         (error.0.stored, error.0.attempts, error.0.receipts) =
             (stored, history.attempts, history.receipts);
-        self.finish(cx, (pending.sender, called_at), report, Err(error));
+        self.finish(cx, (pending.sender, style, called_at), report, Err(error));
     }
 
     #[inline]
-    pub(crate) fn poll(&mut self) -> Option<Settled<T>> {
-        self.settled.pop_front()
+    pub(crate) fn take(&mut self, taken: &mut VecDeque<Settled<T>>) {
+        if self.has_settled() {
+            std::mem::swap(&mut self.settled, taken);
+        }
     }
 
     pub(crate) fn has_settled(&self) -> bool {
@@ -111,7 +121,7 @@ impl<T> Reporter<T> {
     fn finish(
         &mut self,
         cx: &mut Context,
-        (sender, called_at): (Sender<T>, Instant),
+        (sender, style, called_at): (Sender<T>, SendStyle, Instant),
         report: Option<Box<SendReport>>,
         outcome: Outcome,
     ) {
@@ -132,7 +142,15 @@ impl<T> Reporter<T> {
             report.outcome = outcome.clone();
             Observation::new(&cx.settings.interceptors, Report::Send(*report))
         });
-        self.settled.push_back(Settled { token, outcome, called_at, observation, retained });
+        let is_awaited = style != SendStyle::Enqueue;
+        self.settled.push_back(Settled {
+            token,
+            outcome,
+            called_at,
+            is_awaited,
+            observation,
+            retained,
+        });
     }
 }
 
@@ -178,10 +196,9 @@ pub(crate) fn read_ack<T>(
 
 /// A merged message is entry `index` of its request; a batch is its request's only submission.
 #[inline(always)]
-pub(crate) fn receipts<T>(pending: &Pending<T>, index: usize, ack: &Arc<Ack>) -> Receipts {
-    let receipt = |(id, index): (&_, _)| Receipt { id: *id, index, ack: ack.clone() };
-    Receipts(match &pending.ids[..] {
-        [only] => SmallVec::from_buf([receipt((only, index))]),
-        ids => ids.iter().zip(index..).map(receipt).collect(),
-    })
+pub(crate) fn receipts<T>(pending: &Pending<T>, mut index: usize, ack: &Arc<Ack>) -> Receipts {
+    Receipts(pending.ids.map(|id| {
+        index += 1;
+        Receipt { id: *id, index: index - 1, ack: ack.clone() }
+    }))
 }

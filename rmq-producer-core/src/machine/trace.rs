@@ -122,7 +122,7 @@ impl Tracer {
     pub(crate) fn poll<T>(&mut self, cx: &Context) -> Option<Box<Pending<T>>> {
         let (prepared, records) = self.ready.pop_front()?;
         let mut pending = Pending::new(prepared, Sender::Tracer { records }, None);
-        pending.accept(cx.now, || self.ids.next(cx.wall.epoch_millis(cx.now)));
+        pending.accept(cx.now, || self.ids.next(cx.now, &cx.wall));
         Some(pending)
     }
 

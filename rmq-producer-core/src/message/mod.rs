@@ -398,15 +398,18 @@ impl Message {
     }
 
     /// Appends a pair that is known to be well formed.
-    #[inline]
+    // Inlined, the copies of constant names need no calls.
+    #[inline(always)]
     pub(crate) fn append(&mut self, name: &str, value: &str) {
         // One allocation is enough for a usual tag and key.
         if self.properties.capacity() == 0 {
             self.properties = String::with_capacity(64);
         }
-        for piece in properties::pair(name, value) {
-            self.properties.push_str(piece);
-        }
+        let [name, name_end, value, pair_end] = properties::pair(name, value);
+        self.properties.push_str(name);
+        self.properties.push_str(name_end);
+        self.properties.push_str(value);
+        self.properties.push_str(pair_end);
     }
 
     #[inline]

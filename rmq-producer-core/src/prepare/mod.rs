@@ -95,7 +95,7 @@ impl Preparer {
     /// Does the work on messages that have only been wrapped so far.
     pub(crate) fn complete(&self, prepared: &mut Prepared) -> Result<(), Error> {
         let style = prepared.style;
-        for part in &mut prepared.parts {
+        for part in &mut *prepared.parts {
             if !self.0.interceptors.is_empty() || part.message.options().is_received {
                 self.intercept(part, style)?;
             }
@@ -178,7 +178,7 @@ impl Preparer {
         }
         if let Some(delay) = message.options().delay {
             let (name, value) = delay_property(delay)?;
-            message.append(name, &value.to_string());
+            message.append(name, itoa::Buffer::new().format(value));
         }
         if let Placement::OrderingKey(name) = &message.options().placement
             && let Some(property) = message.options().order.property()
@@ -186,7 +186,7 @@ impl Preparer {
             message.append(property, &name.clone());
         }
         if let Some(priority) = message.options().priority {
-            message.append(names::PRIORITY, &priority.to_string());
+            message.append(names::PRIORITY, itoa::Buffer::new().format(priority));
         }
         if let Some(time) = message.options().check_after {
             let seconds = time.as_nanos().div_ceil(1_000_000_000);

@@ -7,12 +7,12 @@ use bytes::Bytes;
 use rmq_proto::batch::Entry;
 use rmq_proto::compress::{Codec, Compressor};
 use rmq_proto::{MessageId, QueueHash, Version};
-use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::spent::Spent;
 use crate::error::{Error, SendError, Stored};
 use crate::message::{InvalidMessage, Message, Placement};
+use crate::one_or_many::OneOrMany;
 use crate::receipt::Queue;
 use crate::states::{State, States};
 use crate::style::SendStyle;
@@ -26,7 +26,7 @@ const ROUND_TRIP_WEIGHT: usize = 8 << 10;
 /// A message or a batch that is ready to be submitted.
 #[must_use]
 pub struct Prepared {
-    pub(crate) parts: SmallVec<[Part; 1]>,
+    pub(crate) parts: OneOrMany<Part>,
     /// The topic with its namespace.
     pub(crate) topic: SmolStr,
     pub(crate) style: SendStyle,
@@ -67,6 +67,8 @@ impl Compressed {
 
 /// What a message may share a request with, and what it needs of a broker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+// With a tag of its own it is compared in a few instructions.
+#[repr(u8)]
 pub(crate) enum Class {
     /// It may join others that agree on what a request's header says for all of them.
     Mergeable {
@@ -124,7 +126,7 @@ impl Prepared {
     /// The size of its bodies before compression.
     #[inline]
     pub fn body_len(&self) -> usize {
-        self.parts.iter().map(|part| part.message.body.len()).sum()
+        self.parts.sum(|part| part.message.body.len())
     }
 
     /// When its time runs out, if that is fixed before it is accepted.
@@ -200,7 +202,7 @@ impl Prepared {
     #[cold]
     pub fn fail_with_ids(mut self, cause: Error, ids: &[MessageId]) -> SendError {
         let states = self.take_states();
-        let messages = self.parts.into_iter().map(Part::into_original).collect();
+        let messages = self.parts.into_vec().into_iter().map(Part::into_original).collect();
         let mut error = SendError::new(cause, Stored::No, messages, ids.to_vec());
         error.0.states = states;
         error
@@ -223,7 +225,7 @@ impl Prepared {
     /// A message that has yet to be [completed](super::Preparer::complete).
     #[inline(always)]
     pub(crate) fn of(now: Instant, message: Message, style: SendStyle) -> Self {
-        Self::new(now, SmallVec::from_buf([Part::new(message)]), style)
+        Self::new(now, OneOrMany::One(Part::new(message)), style)
     }
 
     /// The same for a batch.
@@ -232,7 +234,7 @@ impl Prepared {
     }
 
     #[inline(always)]
-    fn new(now: Instant, parts: SmallVec<[Part; 1]>, style: SendStyle) -> Self {
+    fn new(now: Instant, parts: OneOrMany<Part>, style: SendStyle) -> Self {
         let (topic, class) = (SmolStr::default(), Class::Alone);
         Self {
             parts,
@@ -259,8 +261,7 @@ impl Prepared {
     /// Its size as entries of a batch.
     #[inline]
     pub(crate) fn wire_size(&self) -> usize {
-        let size = |part: &Part| Entry::size(part.wire_body().len(), part.message.properties.len());
-        self.parts.iter().map(size).sum()
+        self.parts.sum(|part| Entry::size(part.wire_body().len(), part.message.properties.len()))
     }
 
     /// The bytes that it keeps alive, with the most that a compressed copy may yet add.
@@ -291,7 +292,7 @@ impl Prepared {
     /// Takes out of a message that has succeeded what may run user code as it goes.
     #[inline(always)]
     pub(crate) fn spend(&mut self, spent: &mut Spent) {
-        for part in &mut self.parts {
+        for part in &mut *self.parts {
             let body = std::mem::take(&mut part.message.body);
             match part.versions.take().and_then(|versions| versions.original) {
                 Some(original) => spent.add_message(original),
@@ -307,7 +308,7 @@ impl Prepared {
     /// Whether it keeps little memory once it is spent.
     #[inline]
     pub(crate) fn is_small(&self) -> bool {
-        !self.parts.spilled() && self.first().message.properties.capacity() <= 256
+        matches!(&self.parts, OneOrMany::One(part) if part.message.properties.capacity() <= 256)
     }
 }
 

@@ -161,8 +161,7 @@ impl<'a> Fields<'a> {
         &self,
         name: &'static str,
     ) -> Result<T, DecodeError> {
-        let parsed = self.require(name)?.parse();
-        parsed.map_err(|error| DecodeError::invalid(name, error))
+        parse_field(name, self.get(name))
     }
 
     /// Every name and value.
@@ -180,6 +179,16 @@ impl<'a> Fields<'a> {
         self.0.push((key, value));
         Ok(())
     }
+}
+
+/// The parsed `value` of a field that must be present.
+#[inline]
+pub(crate) fn parse_field<T: FromStr<Err: fmt::Display>>(
+    name: &'static str,
+    value: Option<&str>,
+) -> Result<T, DecodeError> {
+    let Some(value) = value else { return Err(DecodeError::MissingField(name)) };
+    value.parse().map_err(|error| DecodeError::invalid(name, error))
 }
 
 /// Shows names only: values may be tokens or users' properties.

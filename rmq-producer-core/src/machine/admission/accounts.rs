@@ -42,6 +42,8 @@ pub(super) struct Accounts {
     topics: FxHashMap<SmolStr, Topic>,
     /// Topics that the state machine must hear of, even if no message of theirs is accepted.
     new_topics: Vec<SmolStr>,
+    /// The topic as a whole that was last asked for, which the next message mostly wants too.
+    last: Option<(SmolStr, AccountId)>,
 }
 
 impl std::ops::Index<AccountId> for Accounts {
@@ -68,6 +70,19 @@ impl Accounts {
     /// The account that `prepared` is charged to, opened if need be.
     #[inline]
     pub(super) fn of(&mut self, now: Instant, prepared: &Prepared) -> AccountId {
+        if !matches!(prepared.placement(), Placement::Any) {
+            return self.find(now, prepared);
+        }
+        match &self.last {
+            Some((topic, id)) if *topic == prepared.topic => *id,
+            _ => {
+                let id = self.find(now, prepared);
+                self.last.insert((prepared.topic.clone(), id)).1
+            }
+        }
+    }
+
+    fn find(&mut self, now: Instant, prepared: &Prepared) -> AccountId {
         let topic = match self.topics.get_mut(&prepared.topic) {
             Some(topic) => topic,
             None => {
@@ -118,6 +133,7 @@ impl Accounts {
         }
         topic.accounts().for_each(|(_, id)| drop(self.accounts.remove(id)));
         self.topics.remove(&name);
+        self.last = None;
     }
 
     pub(super) fn has_new_topics(&self) -> bool {

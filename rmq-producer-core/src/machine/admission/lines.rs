@@ -107,6 +107,7 @@ impl Lines {
         !self.touched.is_empty() || !self.called.is_empty()
     }
 
+    #[inline]
     pub(super) fn next_timeout(&self) -> Option<Instant> {
         self.timers.next()
     }
@@ -233,6 +234,7 @@ impl Lines {
     }
 
     /// A grant's life begins here, when its caller hears of it.
+    #[inline]
     pub(super) fn pop_called(&mut self, now: Instant) -> Option<Ticket> {
         let ticket = self.called.pop_front()?;
         if let Some(Standing::Granted(_)) = self.waiters.get(ticket) {

@@ -143,12 +143,12 @@ impl Admission {
     }
 
     pub(crate) fn set_wall_clock(&mut self, now: Instant, wall: SystemTime) {
-        self.wall = WallClock::new(now, wall);
+        self.set_wall(WallClock::new(now, wall));
     }
 
     #[inline]
     pub(crate) fn new_id(&mut self, now: Instant) -> MessageId {
-        self.ids.next(self.wall.epoch_millis(now))
+        self.ids.next(now, &self.wall)
     }
 
     /// Gives back what compression has shown that `prepared` does not need.
@@ -213,9 +213,18 @@ impl Admission {
         feedback: &mut Feedback,
         is_behind: impl Fn(BrokerId) -> bool,
     ) {
-        self.wall = wall;
-        feedback.changes.drain(..).for_each(|change| self.apply_change(Some(now), change));
-        feedback.notices.drain(..).for_each(|notice| self.apply_notice(notice));
+        self.set_wall(wall);
+        if !feedback.is_empty() {
+            feedback.changes.drain(..).for_each(|change| self.apply_change(Some(now), change));
+            feedback.notices.drain(..).for_each(|notice| self.apply_notice(notice));
+        }
+        if self.is_idle()
+            && self.busy_brokers.is_empty()
+            && !self.has_news()
+            && self.lines.is_empty()
+        {
+            return;
+        }
         while let Some(lapsed) = self.lines.expire(now) {
             self.give_back(lapsed);
         }
@@ -284,6 +293,13 @@ impl Admission {
     }
 
     #[inline]
+    fn set_wall(&mut self, wall: WallClock) {
+        if std::mem::replace(&mut self.wall, wall) != wall {
+            self.ids.clock_changed();
+        }
+    }
+
+    #[inline]
     fn check(&self, prepared: &Prepared) -> Result<(), Error> {
         match prepared.placement() {
             _ if self.is_closed => Err(Error::Closed),
@@ -329,7 +345,9 @@ impl Admission {
         self.room.take(size);
         if let Some((broker, entry)) = broker.and_then(|id| Some((id, self.brokers.entry(id)?))) {
             let backlog = entry.or_default();
-            self.busy_brokers.extend((backlog.weight() == 0).then_some(broker));
+            if backlog.weight() == 0 {
+                self.busy_brokers.push(broker);
+            }
             backlog.add(weight);
         }
         Ok(Load { account: id, broker, size, weight, has_callback: claim.terms.has_callback })

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 const SPAN: Duration = Duration::from_millis(100);
 /// A backlog may take this part of the timeout at the measured rate. More would only take memory.
 const PART_OF_TIMEOUT: u64 = 128;
-/// What may wait for each second of the timeout, whatever has been measured: 64 KiB by default.
-const UNPROVEN: u64 = 22_000;
+/// What may wait for each millisecond of the timeout, whatever has been measured: 64 KiB by default.
+const UNPROVEN: u64 = 22;
 
 /// The unsent work for one destination or one broker, counted as bytes.
 #[derive(Default)]
@@ -27,8 +27,8 @@ impl Backlog {
     /// messages would starve large ones.
     #[inline]
     pub(super) fn has_room(&self, now: Instant, timeout: Duration, least: usize) -> bool {
-        let millis = timeout.as_millis() as u64;
-        if self.weight <= least.max((UNPROVEN * millis / 1000) as usize) {
+        let millis = timeout.as_secs() * 1000 + u64::from(timeout.subsec_millis());
+        if self.weight <= least.max((UNPROVEN * millis) as usize) {
             return true;
         }
         let is_current = self.span_began_at.is_some_and(|began_at| now < began_at + SPAN * 3);

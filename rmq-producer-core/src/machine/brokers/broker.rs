@@ -129,6 +129,7 @@ impl Broker {
     }
 
     /// The connection to write a send to, if one would be heard.
+    #[inline]
     pub(crate) fn usable_connection(&self) -> Option<ConnectionId> {
         self.connection().filter(|_| self.is_connected() && self.liveness != Liveness::Silent)
     }
@@ -188,6 +189,7 @@ impl Broker {
     }
 
     /// How long it may owe a response before it is probed.
+    #[inline]
     pub(super) fn probe_after(&self, cx: &Context) -> Duration {
         let usual = self.round_trips.typical().unwrap_or_default();
         if self.window.has_room() {

@@ -14,6 +14,8 @@ pub(crate) struct RoundTrips {
     /// One sample for each round trip, so that one pause of the broker is one sample.
     recent: [Option<Duration>; 4],
     typical: Option<Duration>,
+    /// Zero until there are enough samples.
+    quickest: Duration,
     sampled_at: Option<Instant>,
     smoothed: Option<Duration>,
     heartbeat: Option<Duration>,
@@ -46,11 +48,11 @@ impl RoundTrips {
             return;
         }
         self.sampled_at = Some(now);
-        self.recent.rotate_right(1);
-        self.recent[0] = Some(sample);
+        let [second, third, fourth, _] = self.recent;
+        self.recent = [Some(sample), second, third, fourth];
         let mut sorted = self.recent;
         sorted.sort_unstable();
-        self.typical = sorted[2].or(sorted[3]);
+        (self.quickest, self.typical) = (sorted[0].unwrap_or_default(), sorted[2].or(sorted[3]));
         if load >= LARGE {
             self.rate = Some(load as f64 / sample.as_secs_f64().max(1e-6));
         }
@@ -75,13 +77,13 @@ impl RoundTrips {
     pub(crate) fn expected(&self, load: usize) -> Duration {
         let rate = self.rate.unwrap_or(ASSUMED_RATE).max(1.0);
         let round_trip = self.typical.or(self.heartbeat).unwrap_or_default();
-        round_trip.max(Duration::from_secs_f64(load as f64 / rate))
+        round_trip.max(Duration::from_nanos((load as f64 * 1e9 / rate) as u64))
     }
 
     #[inline]
     pub(super) fn time_needed(&self, now: Instant, is_in_use: bool) -> TimeNeeded {
         let is_fresh = self.sampled_at.is_some_and(|time| is_in_use || now - time < FRESH);
-        let least = is_fresh.then(|| self.recent.into_iter().min().flatten().unwrap_or_default());
+        let least = is_fresh.then_some(self.quickest);
         TimeNeeded { typical: self.typical.unwrap_or_default(), least }
     }
 }

@@ -35,6 +35,9 @@ pub(crate) struct Window {
     /// The end of the newest request that it has stored.
     stored: u64,
     unanswered: usize,
+    /// The number of requests so far, and that of the newest one stored, if it had to queue.
+    requests: u32,
+    queued_request: Option<u32>,
     /// The round trip with no queueing, as far as it has been seen.
     base: Option<Duration>,
     /// The quickest round trip of all, which is not given up as `base` is.
@@ -51,6 +54,7 @@ pub(crate) struct Flight {
     /// What was in flight once it had left.
     pub(crate) load: usize,
     end: u64,
+    number: u32,
 }
 
 impl Default for Window {
@@ -62,6 +66,8 @@ impl Default for Window {
             read: 0,
             stored: 0,
             unanswered: 0,
+            requests: 0,
+            queued_request: None,
             base: None,
             least: Duration::MAX,
             last_cut: None,
@@ -75,6 +81,7 @@ impl Window {
         self.limit
     }
 
+    #[inline]
     pub(crate) fn has_room(&self) -> bool {
         self.in_flight() < self.limit
     }
@@ -88,16 +95,25 @@ impl Window {
 
     /// How many part-filled requests one lane may have in flight. Two keep a near broker busy;
     /// a far one gets one more for each millisecond, so that no message waits long for a slot.
+    #[inline]
     pub(crate) fn merge_slots(&self) -> u32 {
         2 + self.base.map_or(0, |base| base.as_millis().min(30) as u32)
     }
 
     /// Forgets what it has learnt, for another master.
     pub(super) fn restart(&mut self) {
-        let Self { sent, unanswered, .. } = *self;
-        *self = Self { sent, read: sent, stored: sent, unanswered, ..Self::default() };
+        let Self { sent, unanswered, requests, .. } = *self;
+        *self = Self { sent, read: sent, stored: sent, unanswered, requests, ..Self::default() };
     }
 
+    /// How many requests follow the newest one stored, if that spent most of its time in a queue.
+    /// Else they are on their way, and the broker may be idle.
+    #[inline]
+    pub(super) fn queue(&self) -> usize {
+        self.queued_request.map_or(0, |number| self.requests.wrapping_sub(number) as usize)
+    }
+
+    #[inline]
     pub(super) fn in_flight(&self) -> usize {
         self.unanswered.min((self.sent - self.read) as usize)
     }
@@ -106,12 +122,14 @@ impl Window {
     pub(super) fn take(&mut self, weight: usize) -> Flight {
         self.sent += weight as u64;
         self.unanswered += weight;
-        Flight { weight, load: self.in_flight(), end: self.sent }
+        self.requests = self.requests.wrapping_add(u32::from(weight > 0));
+        Flight { weight, ..self.mark() }
     }
 
     /// The place of a request that is no send, such as a probe.
+    #[inline]
     pub(super) fn mark(&self) -> Flight {
-        Flight { weight: 0, load: self.in_flight(), end: self.sent }
+        Flight { weight: 0, load: self.in_flight(), end: self.sent, number: self.requests }
     }
 
     pub(super) fn release(&mut self, flight: Flight) {
@@ -135,15 +153,20 @@ impl Window {
         self.on_read(flight);
 
         let (queued, load) = (round_trip - base, flight.load);
-        let in_time = self.load_in_time(cx.settings.timeout, load, round_trip);
+        if !is_overtaken {
+            self.queued_request = (queued > base * 2).then_some(flight.number);
+        }
+        self.least = self.least.min(round_trip);
+        self.move_floor(cx.settings.timeout, load, round_trip);
         // The front of a burst meets no queue, and says little about what a full window would.
-        let queued_when_full = queued.as_micros() * self.limit.max(load) as u128 / load as u128;
-        if queued_when_full < GROW_BELOW.as_micros() && is_used {
+        let queued_when_full = queued.as_micros() * self.limit.max(load) as u128;
+        if is_used && queued_when_full < GROW_BELOW.as_micros() * load as u128 {
             self.limit = (self.limit + flight.weight).min(CEILING);
         } else if queued > SHRINK_ABOVE && !is_overtaken && self.may_cut(sent_at, now) {
             let sheds = self.busy_at.is_some_and(|busy_at| now - busy_at < BUSY_MEMORY);
             let floor = if sheds { REQUEST_WEIGHT } else { self.floor };
             if self.limit > floor && (sheds || load.max(in_flight) > *FLOORS.start()) {
+                let in_time = self.load_in_time(cx.settings.timeout, load, round_trip);
                 self.limit = (self.limit * 2 / 3).min(in_time).max(floor);
             } else {
                 // Little is in flight and it is still slow, so the path itself has changed.
@@ -162,17 +185,19 @@ impl Window {
     }
 
     /// The load that would have queued for an eighth of the `timeout`, by a request that had `load`.
+    fn load_in_time(&self, timeout: Duration, load: usize, round_trip: Duration) -> usize {
+        (load as f64 * (timeout / 8).div_duration_f64(round_trip - self.least)) as usize
+    }
+
     /// A load that has queued for half of that raises the floor, and one that was nearly late lowers it.
-    fn load_in_time(&mut self, timeout: Duration, load: usize, round_trip: Duration) -> usize {
-        self.least = self.least.min(round_trip);
-        let share = (timeout / 8).div_duration_f64(round_trip - self.least);
-        let in_time = (load as f64 * share) as usize;
-        if share >= 2.0 {
+    #[inline]
+    fn move_floor(&mut self, timeout: Duration, load: usize, round_trip: Duration) {
+        if round_trip - self.least <= timeout / 16 {
             self.floor = self.floor.max(load).min(*FLOORS.end());
         } else if round_trip > timeout / 2 {
+            let in_time = self.load_in_time(timeout, load, round_trip);
             self.floor = self.floor.min(in_time).max(*FLOORS.start());
         }
-        in_time
     }
 
     /// Allows one cut for each round trip.
@@ -188,6 +213,22 @@ impl Window {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_requests_behind_one_that_has_queued_are_a_queue() {
+        let (mut window, mut cx) = (Window::default(), Context::for_test(|it| it));
+        let (sent_at, flights) = (cx.now, [0; 20].map(|_| window.take(REQUEST_WEIGHT)));
+        let mut queue_after = |index: usize, millis| {
+            cx.now = sent_at + Duration::from_millis(millis);
+            window.release(flights[index]);
+            window.on_stored(&cx, flights[index], sent_at);
+            window.queue()
+        };
+        assert_eq!(queue_after(0, 2), 0);
+        assert_eq!(queue_after(1, 3), 0);
+        assert_eq!(queue_after(9, 7), 10);
+        assert_eq!(queue_after(2, 8), 10);
+    }
 
     #[test]
     fn an_overtaken_request_leaves_room_for_others() {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 pub(crate) const LATEST_MILLIS: u64 = 1 << 47;
 
 /// An instant, and the time of day at that instant.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct WallClock {
     anchor: Instant,
     since_epoch: Duration,
@@ -21,10 +21,22 @@ impl WallClock {
     /// Milliseconds since the epoch at `instant`.
     #[inline]
     pub(crate) fn epoch_millis(&self, instant: Instant) -> u64 {
-        let since_epoch = match instant.checked_duration_since(self.anchor) {
-            Some(later) => self.since_epoch + later,
-            None => self.since_epoch.saturating_sub(self.anchor - instant),
-        };
+        let since_epoch = self.since_epoch_at(instant);
         since_epoch.as_secs() * 1000 + u64::from(since_epoch.subsec_millis())
+    }
+
+    /// When the millisecond that `instant` lies in is over.
+    pub(crate) fn next_millisecond(&self, instant: Instant) -> Instant {
+        let gone = self.since_epoch_at(instant).subsec_nanos() % 1_000_000;
+        instant + Duration::from_nanos((1_000_000 - gone).into())
+    }
+
+    #[inline]
+    fn since_epoch_at(&self, instant: Instant) -> Duration {
+        if instant >= self.anchor {
+            self.since_epoch + (instant - self.anchor)
+        } else {
+            self.since_epoch.saturating_sub(self.anchor - instant)
+        }
     }
 }

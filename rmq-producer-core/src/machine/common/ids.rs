@@ -1,6 +1,10 @@
 //! Message ids.
 
+use std::time::Instant;
+
 use rmq_proto::MessageId;
+
+use super::WallClock;
 
 const DAY_MILLIS: u64 = 24 * 60 * 60 * 1000;
 /// A clock that goes back by less is waited for.
@@ -16,15 +20,36 @@ pub(crate) struct IdSource {
     last: u64,
     day: u64,
     month_start_day: u64,
+    /// The last id, and until when the next differs from it only in the counter.
+    latest: Option<(MessageId, Instant)>,
 }
 
 impl IdSource {
     pub(crate) fn new(seed: u128) -> Self {
-        Self { producer: seed ^ (seed >> 80), last: 0, day: 0, month_start_day: 0 }
+        Self { producer: seed ^ (seed >> 80), last: 0, day: 0, month_start_day: 0, latest: None }
     }
 
     #[inline]
-    pub(crate) fn next(&mut self, epoch_millis: u64) -> MessageId {
+    pub(crate) fn next(&mut self, now: Instant, wall: &WallClock) -> MessageId {
+        match &self.latest {
+            Some((id, until)) if now < *until && self.last as u16 != u16::MAX => {
+                self.last += 1;
+                id.with_counter(self.last as u16)
+            }
+            _ => {
+                let id = self.next_at(wall.epoch_millis(now));
+                self.latest = Some((id, wall.next_millisecond(now)));
+                id
+            }
+        }
+    }
+
+    /// The time of day has been set, and may have jumped.
+    pub(crate) fn clock_changed(&mut self) {
+        self.latest = None;
+    }
+
+    fn next_at(&mut self, epoch_millis: u64) -> MessageId {
         // Tools look a message up by the time in its id, so ids follow the clock under a new prefix.
         if epoch_millis + MAX_LEAD_MILLIS < self.last >> 16 {
             self.producer = self.producer.wrapping_add(PREFIX_STEP);
@@ -58,6 +83,8 @@ fn days_into_month(days_since_epoch: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::time::{Duration, UNIX_EPOCH};
+
     use super::*;
 
     #[test]
@@ -75,23 +102,35 @@ mod tests {
     #[test]
     fn an_id_holds_the_time_within_its_month() {
         let second_of_march_2024 = 1_709_337_600_000;
-        let id = IdSource::new(7).next(second_of_march_2024 + 5);
+        let id = IdSource::new(7).next_at(second_of_march_2024 + 5);
         assert_eq!(u64::from_str_radix(&id[20..28], 16), Ok(DAY_MILLIS + 5));
     }
 
     #[test]
     fn ids_follow_a_clock_that_goes_back_and_still_never_repeat() {
         let (mut ids, noon) = (IdSource::new(7), 19_358 * DAY_MILLIS + DAY_MILLIS / 2);
-        let first = ids.next(noon);
-        ids.next(noon + DAY_MILLIS / 3);
-        let again = ids.next(noon);
+        let first = ids.next_at(noon);
+        ids.next_at(noon + DAY_MILLIS / 3);
+        let again = ids.next_at(noon);
         assert_eq!(first[20..], again[20..]);
         assert_ne!(first, again);
     }
 
     #[test]
+    fn ids_of_one_millisecond_are_those_that_would_be_made_afresh() {
+        let start = crate::machine::common::Context::for_test(|it| it).now;
+        let wall = WallClock::new(start, UNIX_EPOCH + Duration::from_micros(1_709_337_600_000_700));
+        let (mut ids, mut afresh) = (IdSource::new(7), IdSource::new(7));
+        // More than the counter holds at one instant, and then a few in each millisecond.
+        for step in 0..70_100_u32 {
+            let now = start + Duration::from_micros(100) * step.saturating_sub(70_000);
+            assert_eq!(ids.next(now, &wall), afresh.next_at(wall.epoch_millis(now)));
+        }
+    }
+
+    #[test]
     fn the_same_moment_of_two_months_gives_two_ids() {
         let mut ids = IdSource::new(7);
-        assert_ne!(ids.next(19_358 * DAY_MILLIS), ids.next(19_389 * DAY_MILLIS));
+        assert_ne!(ids.next_at(19_358 * DAY_MILLIS), ids.next_at(19_389 * DAY_MILLIS));
     }
 }

@@ -3,19 +3,17 @@
 use std::time::Instant;
 
 use rmq_proto::MessageId;
-use smallvec::SmallVec;
 
 use super::feedback::Load;
 use crate::error::{Attempt, Stored};
+use crate::one_or_many::OneOrMany;
 use crate::prepare::Prepared;
 use crate::receipt::Receipts;
 
-/// One id for each message of a submission.
-type Ids = SmallVec<[MessageId; 1]>;
-
 pub(crate) struct Pending<T> {
     pub(crate) prepared: Prepared,
-    pub(crate) ids: Ids,
+    /// One for each message.
+    pub(crate) ids: OneOrMany<MessageId>,
     pub(crate) sender: Sender<T>,
     pub(crate) accepted_at: Instant,
     pub(crate) deadline: Instant,
@@ -75,23 +73,20 @@ impl<T> Pending<T> {
     /// dozen times.
     #[inline(always)]
     pub(crate) fn new(prepared: Prepared, sender: Sender<T>, spare: Option<Spare<T>>) -> Box<Self> {
-        let (accepted_at, deadline) = (prepared.called_at, prepared.called_at);
-        let new = Self { prepared, ids: Ids::new(), sender, accepted_at, deadline, history: None };
-        match spare {
-            Some(Spare(mut boxed)) => {
-                *boxed = new;
-                boxed
-            }
-            None => Box::new(new),
+        if let Some(Spare(mut boxed)) = spare {
+            (boxed.prepared, boxed.sender) = (prepared, sender);
+            return boxed;
         }
+        let (ids, accepted_at, deadline) =
+            (OneOrMany::default(), prepared.called_at, prepared.called_at);
+        Box::new(Self { prepared, ids, sender, accepted_at, deadline, history: None })
     }
 
     /// Gives each message its id, and starts the time that is left.
     #[inline]
     pub(crate) fn accept(&mut self, now: Instant, mut new_id: impl FnMut() -> MessageId) {
-        for part in &self.prepared.parts {
-            self.ids.push(part.message.get_id().unwrap_or_else(&mut new_id));
-        }
+        self.ids =
+            self.prepared.parts.map(|part| part.message.get_id().unwrap_or_else(&mut new_id));
         self.accepted_at = now;
         self.deadline = self.prepared.deadline().unwrap_or_else(|| now + self.prepared.timeout);
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use slotmap::SlotMap;
 
-use crate::machine::common::MessageKey;
+use crate::machine::common::{MessageKey, earlier};
 
 /// Equal deadlines expire by the sequence in the middle.
 type Entry = (Instant, u64, MessageKey);
@@ -37,6 +37,7 @@ impl Deadlines {
     }
 
     /// The next message whose deadline has passed. It may have settled already.
+    #[inline]
     pub(super) fn pop_due(&mut self, now: Instant) -> Option<MessageKey> {
         let first = *self.first().filter(|(deadline, ..)| *deadline <= now)?;
         if self.in_order.front() == Some(&first) {
@@ -52,7 +53,9 @@ impl Deadlines {
         while self.in_order.front().is_some_and(|entry| !is_open(entry)) {
             self.in_order.pop_front();
         }
-        if open.is_empty() || self.in_order.len() + self.others.len() > 4 * open.len() + 64 {
+        if open.is_empty() {
+            self.others.clear();
+        } else if self.in_order.len() + self.others.len() > 4 * open.len() + 64 {
             self.in_order.retain(is_open);
             self.others.retain(|Reverse(entry)| is_open(entry));
         }
@@ -61,6 +64,6 @@ impl Deadlines {
     #[inline]
     fn first(&self) -> Option<&Entry> {
         let other = self.others.peek().map(|Reverse(entry)| entry);
-        self.in_order.front().into_iter().chain(other).min()
+        earlier(self.in_order.front(), other)
     }
 }

@@ -35,6 +35,9 @@ impl Flushes {
 
     #[inline]
     pub(super) fn message_ended(&mut self, sequence: u64) {
+        if self.waiting.is_empty() {
+            return self.uncovered -= 1;
+        }
         let index = self.waiting.partition_point(|flush| flush.through < sequence);
         *self.waiting.get_mut(index).map_or(&mut self.uncovered, |flush| &mut flush.open) -= 1;
     }

@@ -189,6 +189,7 @@ impl Lanes {
         !self.ready.is_empty()
     }
 
+    #[inline]
     pub(super) fn pop_ready(&mut self) -> Option<LaneId> {
         loop {
             let id = self.ready.pop_front()?;

@@ -7,7 +7,7 @@ use slotmap::SlotMap;
 
 use super::deadlines::Deadlines;
 use super::flushes::Flushes;
-use super::lanes::Lanes;
+use super::lanes::{Lane, Lanes};
 use crate::machine::common::{Call, ConnectionId, Context, LaneId, MessageKey, Pending, Sender};
 
 pub(super) struct Entry<T> {
@@ -23,6 +23,15 @@ pub(super) struct Entry<T> {
     pub(super) is_pinned: bool,
     /// Whether an earlier message of its key failed while it was in flight.
     pub(super) is_behind_gap: bool,
+}
+
+impl<T> Entry<T> {
+    /// Takes the lane's [first](Messages::head) message out of it.
+    #[inline(always)]
+    pub(super) fn leave(&mut self, lane: &mut Lane, place: Place) {
+        lane.waiting.pop_front();
+        (lane.count, lane.bytes, self.place) = (lane.count - 1, lane.bytes - self.size, place);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -149,25 +158,14 @@ impl<T> Messages<T> {
 
     /// The first message of the lane that is still open.
     #[inline]
-    pub(super) fn head(&self, lanes: &mut Lanes, lane: LaneId) -> Option<MessageKey> {
-        let waiting = &mut lanes[lane].waiting;
+    pub(super) fn head(&self, lane: &mut Lane) -> Option<MessageKey> {
+        let waiting = &mut lane.waiting;
         loop {
             let key = *waiting.front()?;
             if self.entries.contains_key(key) {
                 return Some(key);
             }
             waiting.pop_front();
-        }
-    }
-
-    /// Takes out the message that [`head`](Self::head) gave.
-    #[inline]
-    pub(super) fn leave(&mut self, lanes: &mut Lanes, lane: LaneId, place: Place) {
-        let lane = &mut lanes[lane];
-        if let Some(key) = lane.waiting.pop_front() {
-            let entry = &mut self.entries[key];
-            entry.place = place;
-            (lane.count, lane.bytes) = (lane.count - 1, lane.bytes - entry.size);
         }
     }
 

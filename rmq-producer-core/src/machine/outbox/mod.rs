@@ -3,6 +3,7 @@
 mod deadlines;
 mod flushes;
 mod gaps;
+mod gathering;
 mod lanes;
 mod messages;
 mod pins;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use slotmap::SecondaryMap;
 
 use self::gaps::{Gaps, ordering_key};
+use self::gathering::Gathering;
 pub(crate) use self::lanes::{Lane, LaneKey};
 use self::lanes::{LaneKind, Lanes};
 use self::messages::Messages;
@@ -98,7 +100,9 @@ impl<T> Outbox<T> {
 
         let key = self.messages.insert(pending, lane);
         self.messages.join((cx, lanes), (lane, key), VecDeque::push_back);
-        self.uncompressed.extend(kind.is_compressing.then_some(key));
+        if kind.is_compressing {
+            self.uncompressed.push_back(key);
+        }
         if pinned.is_some() {
             self.pins.pin(topic, &mut self.messages[key]);
         }
@@ -267,7 +271,7 @@ impl<T> Outbox<T> {
             Some(time) => cx.timers.set_by(Timer::Lane(id), time),
             None => {}
         }
-        let key = self.messages.head(&mut self.lanes, id)?;
+        let key = self.messages.head(&mut self.lanes[id])?;
         let (lane, entry) = (&self.lanes[id], &self.messages[key]);
         let pending = &*entry.pending;
         if (lane.is_pausing && pending.history.is_some()) || pending.prepared.should_compress() {
@@ -299,11 +303,11 @@ impl<T> Outbox<T> {
     /// The queue for the lane's next request. `availability` is asked of each of the topic's brokers.
     pub(crate) fn pick(
         &mut self,
-        lane: LaneId,
+        (now, lane): (Instant, LaneId),
         availability: impl Fn(&Lane, BrokerId) -> Availability,
     ) -> Option<Pick> {
         let lane = &self.lanes[lane];
-        self.topics[lane.topic].spread.pick(lane.count, |broker| availability(lane, broker))
+        self.topics[lane.topic].spread.pick(now, lane.count, |broker| availability(lane, broker))
     }
 
     /// Takes the lane's first message, and those behind it that may share its request. Any that
@@ -315,54 +319,20 @@ impl<T> Outbox<T> {
         needed: impl Fn(Duration) -> Duration,
     ) -> Option<Sending> {
         let topic = self.lanes[id].topic;
-        let (size_limit, most) = (target.size_limit, pick.map_or(usize::MAX, |it| it.share));
-        // A compaction topic refuses a message with no key, but not inside a batch.
-        let takes_keyless = self.topics[topic].takes_keyless;
-        let place = Place::Sent { connection: target.connection, queue_id: target.queue_id };
-        let mut sending = Sending::new(cx, id, topic, target);
-        let mut cutoff = (Duration::ZERO, cx.now);
-
-        while let Some(key) =
-            self.messages.head(&mut self.lanes, id).filter(|_| sending.count < most)
-        {
-            let entry = &self.messages[key];
-            let prepared = &entry.pending.prepared;
-            if prepared.timeout != cutoff.0 {
-                cutoff = (prepared.timeout, cx.now + needed(prepared.timeout));
+        let (sending, most) =
+            (Sending::new(cx, id, topic, target), pick.map_or(usize::MAX, |it| it.share));
+        let mut request = Gathering::new(sending, most, self.topics[topic].takes_keyless, needed);
+        while let Some(late) = request.fill(cx, &mut self.messages, &mut self.lanes[id]) {
+            // In order, a failure can change what may follow it, and what came before.
+            let (is_first, is_ordered) = (request.sending.count == 0, self.lanes[id].is_ordered());
+            if is_first || !is_ordered {
+                self.fail(cx, late, Error::TimedOut(Waiting::Turn));
             }
-            let is_first = sending.messages.is_empty();
-            if entry.pending.deadline <= cutoff.1 {
-                // In order, a failure can change what may follow it, and what came before.
-                if is_first || !self.lanes[id].is_ordered() {
-                    self.fail(cx, key, Error::TimedOut(Waiting::Turn));
-                }
-                if is_first || self.lanes[id].is_ordered() { break } else { continue }
-            }
-            // A body that awaits compression must stay in its lane, where its size can change.
-            let may_merge = matches!(prepared.class, Class::Mergeable { .. })
-                && !prepared.should_compress()
-                && (takes_keyless || prepared.first().message.has_keys);
-            let first =
-                sending.messages.first().map(|first| &self.messages[*first].pending.prepared);
-            if !((is_first || may_merge)
-                && sending.add(cx.now, (key, &entry.pending, entry.size), first))
-            {
-                break;
-            }
-            self.messages.leave(&mut self.lanes, id, place);
-            if is_first && may_merge {
-                sending.messages.reserve(self.lanes[id].count.min(most).min(size_limit / 128));
-            }
-            if let Sender::User { load, .. } = &mut self.messages[key].pending.sender
-                && load.weight > 0
-            {
-                let (weight, change) = (std::mem::take(&mut load.weight), cx.feedback.of(load));
-                (change.left, change.written) = (change.left + weight, change.written + weight);
-            }
-            if !may_merge {
+            if is_first || is_ordered {
                 break;
             }
         }
+        let sending = request.sending;
         if sending.messages.is_empty() {
             return None;
         }
@@ -591,19 +561,24 @@ impl<T> Outbox<T> {
         }
     }
 
-    /// One sweep serves all the keys of a lane that were paused together.
     #[inline]
     fn sweep(&mut self, cx: &mut Context) {
         while let Some(id) = self.gaps.pop_unswept() {
-            let lane = &self.lanes[id];
-            let (topic, keys) = (lane.topic, lane.sent.iter().chain(&lane.waiting));
-            for key in keys.copied().collect::<Vec<_>>() {
-                let Some(entry) = self.messages.get_mut(key) else { continue };
-                entry.is_behind_gap |=
-                    self.gaps.is_behind_gap(topic, &entry.pending.prepared, entry.sequence);
-                if entry.is_behind_gap && entry.place == Place::Waiting {
-                    self.fail_behind_gap(cx, key);
-                }
+            self.sweep_lane(cx, id);
+        }
+    }
+
+    /// One sweep serves all the keys of a lane that were paused together.
+    #[cold]
+    fn sweep_lane(&mut self, cx: &mut Context, id: LaneId) {
+        let lane = &self.lanes[id];
+        let (topic, keys) = (lane.topic, lane.sent.iter().chain(&lane.waiting));
+        for key in keys.copied().collect::<Vec<_>>() {
+            let Some(entry) = self.messages.get_mut(key) else { continue };
+            entry.is_behind_gap |=
+                self.gaps.is_behind_gap(topic, &entry.pending.prepared, entry.sequence);
+            if entry.is_behind_gap && entry.place == Place::Waiting {
+                self.fail_behind_gap(cx, key);
             }
         }
     }
@@ -621,7 +596,15 @@ impl<T> Outbox<T> {
 
 #[inline]
 fn topic_mut(topics: &mut SecondaryMap<TopicId, TopicLanes>, id: TopicId) -> &mut TopicLanes {
-    topics.entry(id).expect("a topic's id outlives its use").or_default()
+    if !topics.contains_key(id) {
+        add_topic(topics, id);
+    }
+    &mut topics[id]
+}
+
+#[cold]
+fn add_topic(topics: &mut SecondaryMap<TopicId, TopicLanes>, id: TopicId) {
+    topics.insert(id, TopicLanes::default());
 }
 
 #[cfg(test)]

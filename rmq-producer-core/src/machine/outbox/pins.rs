@@ -85,8 +85,8 @@ impl Pins {
     ) {
         let topic = lanes[id].topic;
         let (mut staying, mut held) = (Vec::new(), BTreeSet::new());
-        while let Some(key) = messages.head(lanes, id) {
-            messages.leave(lanes, id, Place::Pausing);
+        while let Some(key) = messages.head(&mut lanes[id]) {
+            messages[key].leave(&mut lanes[id], Place::Pausing);
             let entry = &mut messages[key];
             let name = ordering_key(&entry.pending.prepared).cloned();
             if entry.pending.stored() != Stored::No {

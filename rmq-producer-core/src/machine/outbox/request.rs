@@ -1,7 +1,8 @@
-//! A send request: which messages may share one, and its frame.
+//! A send request: its messages, and its frame.
 
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use rmq_proto::batch::Entry;
 use rmq_proto::frame::{FieldWriter, Kind, Payload, Sink};
 use rmq_proto::properties::{self, CORRELATION_ID, UNIQ_KEY, WAIT};
@@ -10,11 +11,10 @@ use rmq_proto::{RequestCode, SysFlag, Version};
 use smallvec::SmallVec;
 
 use super::messages::Messages;
-use crate::error::Stored;
 use crate::machine::common::{
     BrokerId, ConnectionId, Context, LaneId, MessageKey, Pending, TopicId,
 };
-use crate::prepare::{Class, Prepared, REQUEST_WEIGHT, is_retry};
+use crate::prepare::{Class, Part, REQUEST_WEIGHT, is_retry};
 use crate::style::SendStyle;
 
 /// Where a request goes.
@@ -47,13 +47,13 @@ pub(crate) struct Sending {
     /// The most attempts that one of its messages had used before.
     pub(crate) attempts_used: u8,
     pub(super) size: usize,
-    plain_size: usize,
     /// Its bodies are not all compressed alike, and a request has one flag for all: so none is.
-    has_mixed_codecs: bool,
-    has_mixed_groups: bool,
+    pub(super) has_mixed_codecs: bool,
+    pub(super) has_mixed_groups: bool,
 }
 
 impl Sending {
+    #[inline]
     pub(super) fn new(cx: &Context, lane: LaneId, topic: TopicId, target: Target) -> Self {
         Self {
             lane,
@@ -65,7 +65,6 @@ impl Sending {
             times: (Duration::MAX, Duration::ZERO),
             attempts_used: 0,
             size: 0,
-            plain_size: 0,
             has_mixed_codecs: false,
             has_mixed_groups: false,
         }
@@ -75,55 +74,8 @@ impl Sending {
         self.size + REQUEST_WEIGHT
     }
 
-    /// Adds a message of `size`, unless it may not follow `first`.
-    #[inline]
-    pub(super) fn add<T>(
-        &mut self,
-        now: Instant,
-        (key, pending, size): (MessageKey, &Pending<T>, usize),
-        first: Option<&Prepared>,
-    ) -> bool {
-        let prepared = &pending.prepared;
-        let plain_size = self.plain_size + size + prepared.first().saving();
-        if let Some(first) = first {
-            // Only an ordered lane has several classes and groups, since it cannot sort them apart.
-            let has_mixed_codecs = self.has_mixed_codecs || first.class != prepared.class;
-            let groups = (first.message_group(), prepared.message_group());
-            let fits = if has_mixed_codecs { plain_size } else { self.size + size }
-                <= self.target.size_limit;
-            if !(fits && first.class.plain() == prepared.class.plain() && self.may_mix(groups)) {
-                return false;
-            }
-            self.has_mixed_codecs = has_mixed_codecs;
-            self.has_mixed_groups |= groups.0 != groups.1;
-        }
-        self.size = if self.has_mixed_codecs { plain_size } else { self.size + size };
-        self.plain_size = plain_size;
-        self.count += pending.ids.len();
-        self.last_deadline = self.last_deadline.max(pending.deadline);
-        // What may be stored already has no duplicate to avoid, and makes do with the time left.
-        let time = match pending.stored() {
-            Stored::No => prepared.timeout,
-            _ => pending.deadline - now,
-        };
-        self.times = (self.times.0.min(time), self.times.1.max(time));
-        self.attempts_used = self.attempts_used.max(pending.attempts_used());
-        self.messages.push(key);
-        true
-    }
-
-    /// A proxy demands a group in the header, and brokers before 5.3.4 give it to every entry.
-    #[inline]
-    fn may_mix(&self, groups: (Option<&str>, Option<&str>)) -> bool {
-        match groups {
-            (Some(one), Some(other)) if one != other => {
-                self.drops_header() || self.target.version.is_some_and(|it| it < Version::V5_0_0)
-            }
-            (one, other) => one.is_some() == other.is_some(),
-        }
-    }
-
-    fn drops_header(&self) -> bool {
+    /// Whether the broker keeps the header's properties from the entries.
+    pub(super) fn drops_header(&self) -> bool {
         self.target.store_version >= Some(Version::V5_3_4)
     }
 }
@@ -175,14 +127,19 @@ impl<'a, T> SendFrame<'a, T> {
         }
     }
 
+    #[inline]
+    fn body_of(&self, part: &'a Part) -> &'a Bytes {
+        if self.is_compressed { part.wire_body() } else { &part.message.body }
+    }
+
     fn many(&self) -> impl Payload {
-        let Self { messages, sending, is_compressed, .. } = *self;
+        let Self { messages, sending, .. } = *self;
         let first = &self.first.prepared;
         let entries = sending.messages.iter().flat_map(move |key| {
             let pending = &messages[*key].pending;
-            pending.prepared.parts.iter().zip(&pending.ids).map(move |(part, id)| Entry {
+            pending.prepared.parts.iter().zip(&*pending.ids).map(move |(part, id)| Entry {
                 flag: part.message.flag,
-                body: if is_compressed { part.wire_body() } else { &part.message.body },
+                body: self.body_of(part),
                 properties: &part.message.properties,
                 id,
             })
@@ -195,18 +152,19 @@ impl<'a, T> SendFrame<'a, T> {
 
     fn one(&self) -> impl Payload {
         let (part, id) = (self.first.prepared.first(), self.first.ids[0].as_str());
+        let pair = |is_set: bool, name, value| is_set.then(|| properties::pair(name, value));
         let late = [
-            Some((UNIQ_KEY, id)),
-            (!part.message.wait_for_store).then_some((WAIT, "false")),
-            (self.first.prepared.class == Class::Request).then_some((CORRELATION_ID, id)),
+            pair(true, UNIQ_KEY, id),
+            pair(!part.message.wait_for_store, WAIT, "false"),
+            pair(self.first.prepared.class == Class::Request, CORRELATION_ID, id),
         ];
-        let late =
-            late.into_iter().flatten().flat_map(|(name, value)| properties::pair(name, value));
+        let mut properties = SmallVec::<[_; 13]>::from_slice(&[part.message.properties.as_str()]);
+        late.iter().flatten().for_each(|pair| properties.extend_from_slice(pair));
         SendOne {
             header: self.header,
             flag: part.message.flag,
-            properties: [part.message.properties.as_str()].into_iter().chain(late),
-            body: if self.is_compressed { part.wire_body() } else { &part.message.body },
+            properties,
+            body: self.body_of(part),
         }
     }
 }
@@ -217,6 +175,10 @@ impl<T> Payload for SendFrame<'_, T> {
     }
 
     fn body(&self, sink: &mut impl Sink) {
-        if self.sending.count > 1 { self.many().body(sink) } else { self.one().body(sink) }
+        if self.sending.count > 1 {
+            self.many().body(sink)
+        } else {
+            sink.share(self.body_of(self.first.prepared.first()))
+        }
     }
 }

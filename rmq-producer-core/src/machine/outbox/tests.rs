@@ -30,7 +30,7 @@ impl Fixture {
         let prepared = preparer.prepare(now, message.key("k"), SendStyle::Enqueue).unwrap();
         self.accepted += 1;
         let mut pending = Pending::new(prepared, Sender::user(self.accepted), None);
-        pending.accept(now, || IdSource::new(0).next(0));
+        pending.accept(now, || IdSource::new(0).next(now, &self.cx.wall));
         self.outbox.accept(&mut self.cx, self.topic, pending)
     }
 

@@ -17,7 +17,7 @@ use crate::log::log;
 use crate::machine::brokers::Brokers;
 use crate::machine::calls::{Calls, ForRoute, ForTopic, Want};
 use crate::machine::common::{
-    BrokerId, Call, ConnectionId, Context, RequestId, TopicId, TransactionId,
+    BrokerId, Call, ConnectionId, Context, Pending, RequestId, TopicId, TransactionId,
 };
 use crate::machine::event::{Answer, Event};
 use crate::machine::policy::{Operation, Verdict};
@@ -29,6 +29,7 @@ use crate::machine::transport::{Request, Transport};
 use crate::message::MessageType;
 use crate::prepare::wire_topic;
 use crate::stats::Health;
+use crate::style::SendStyle;
 
 /// What the user asks for, other than a send, with its deadline where it has one.
 pub(crate) enum CallKind {
@@ -85,6 +86,22 @@ impl<T> Control<'_, T> {
                 self.end_transaction(id.as_str(), state, &remark)
             }
         }
+    }
+
+    /// Opens a half message's transaction, unless an id of the submission is in use.
+    pub(crate) fn claim_ids(&mut self, pending: &Pending<T>) -> Result<(), Error> {
+        let given = || pending.prepared.parts.iter().filter_map(|part| part.message.get_id());
+        if let Some(id) = given().find(|id| self.transactions.is_open(id)) {
+            return Err(Error::TransactionOpen { id });
+        }
+        match pending.prepared.style {
+            SendStyle::Request => self.calls.check_unawaited(pending.ids[0])?,
+            SendStyle::Transaction => {
+                self.transactions.begin(&pending.ids[0], given().next().is_some());
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// Goes on with the calls that waited for a lookup.

@@ -176,7 +176,7 @@ impl<T> Dispatch<'_, T> {
                 let worst =
                     if age == Age::Overdue { best.max((Health::Failing, false)) } else { best };
                 let is_avoided = |id| rank(id) > worst || !brokers[id].is_able(class);
-                let pick = self.outbox.pick(id, |lane, id| {
+                let pick = self.outbox.pick((self.cx.now, id), |lane, id| {
                     if is_avoided(id) { Availability::Avoided } else { availability(lane, id) }
                 })?;
                 (pick.broker, pick.queue_id, Some(pick))

@@ -15,6 +15,7 @@ pub(crate) struct Reach<'a> {
 
 impl<'a> Reach<'a> {
     /// The broker of a lane that has no choice.
+    #[inline]
     pub(crate) fn fixed_broker(self) -> Option<BrokerId> {
         let (queue, route) = (self.lane.queue()?, self.routes[self.lane.topic()].route()?);
         match (route.position(queue), self.lane.key()) {

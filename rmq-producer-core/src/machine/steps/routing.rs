@@ -28,11 +28,13 @@ impl<T> Routing<'_, T> {
     }
 
     /// Registers with every master of `topic`, for its check-backs. With `is_new_to_group`, that is
-    /// done again where it has been done before.
-    pub(crate) fn watch(&mut self, topic: TopicId, is_new_to_group: bool) {
-        if self.routes.watch(self.cx, topic) || is_new_to_group {
+    /// done again where it has been done before. Returns whether there was anything to do.
+    pub(crate) fn watch(&mut self, topic: TopicId, is_new_to_group: bool) -> bool {
+        let is_new = self.routes.watch(self.cx, topic) || is_new_to_group;
+        if is_new {
             register(self.brokers, self.routes[topic].route().map(|route| &**route));
         }
+        is_new
     }
 
     /// The topic has a newer listing.

@@ -210,7 +210,12 @@ impl Transactions {
     }
 
     /// The next check for the checker, if one more may run.
+    #[inline]
     pub(crate) fn poll_check(&mut self, cx: &Context) -> Option<Box<Check>> {
+        if self.waiting_checks.is_empty() { None } else { self.begin_check(cx) }
+    }
+
+    fn begin_check(&mut self, cx: &Context) -> Option<Box<Check>> {
         while self.running_checks < cx.settings.max_concurrent_checks {
             let (check, size) = self.waiting_checks.pop_front()?;
             self.waiting_bytes -= size;

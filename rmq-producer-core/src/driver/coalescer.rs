@@ -1,0 +1,131 @@
+//! When the task writes. A write costs far more than a message in it, so the task lets messages
+//! gather where that delays no outcome.
+
+use std::time::{Duration, Instant};
+
+/// How often in a row the task lets callers run first, when it expects more of them.
+const MAX_YIELDS: u8 = 4;
+/// Writes are held back only from a broker that has this many requests to work on.
+const LEAST_QUEUE: usize = 8;
+/// For this long at most, since the next message may be for another broker.
+const LONGEST_HOLD: Duration = Duration::from_millis(1);
+
+/// What a turn does about messages that could leave.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Plan {
+    Write,
+    /// Callers who were told an outcome mostly come back with another message, so they run first.
+    Yield,
+    /// A broker has a queue to work through, and its responses will wake the task.
+    Hold,
+}
+
+/// What a turn has found.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Findings {
+    /// The number of commands taken.
+    pub(super) arrivals: usize,
+    /// Whether one of them must not be held back.
+    pub(super) is_urgent: bool,
+    /// Whether callers are about to be told, while others' messages may be ready to leave.
+    pub(super) has_outcomes_and_sends: bool,
+    /// The requests that queue at the broker which has just answered.
+    pub(super) queue: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Coalescer {
+    /// Callers who have been told an outcome, and have yet to come back.
+    returning: usize,
+    yields: u8,
+    hold: Option<Hold>,
+}
+
+#[derive(Clone, Copy)]
+struct Hold {
+    until: Instant,
+    /// It also ends when the broker's queue is down to this.
+    low_water: usize,
+}
+
+impl Coalescer {
+    #[inline]
+    pub(super) fn plan(&mut self, now: Instant, found: Findings) -> Plan {
+        self.returning = self.returning.saturating_sub(found.arrivals);
+        let goes_on = |it: &Hold| !found.is_urgent && now < it.until && found.queue > it.low_water;
+        self.hold = self.hold.filter(goes_on);
+        if self.hold.is_some() {
+            return Plan::Hold;
+        }
+        // An executor may run the task straight after the first caller, so it yields again.
+        let expects_more = found.arrivals > 0 && self.returning > 0 && self.yields < MAX_YIELDS;
+        if expects_more || (self.yields == 0 && found.has_outcomes_and_sends) {
+            self.yields += 1;
+            return Plan::Yield;
+        }
+        if std::mem::take(&mut self.yields) > 0 {
+            self.returning = 0;
+        }
+        Plan::Write
+    }
+
+    /// All that could leave has been written, and a broker now has this `queue`.
+    #[inline]
+    pub(super) fn wrote(&mut self, now: Instant, queue: usize) {
+        let hold = || Hold { until: now + LONGEST_HOLD, low_water: queue * 2 / 3 };
+        self.hold = (queue >= LEAST_QUEUE).then(hold);
+    }
+
+    pub(super) fn told(&mut self, callers: usize) {
+        self.returning += callers;
+    }
+
+    /// When the hold ends, if there is one.
+    pub(super) fn held_until(&self) -> Option<Instant> {
+        self.hold.map(|hold| hold.until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE: Findings =
+        Findings { arrivals: 1, is_urgent: false, has_outcomes_and_sends: false, queue: 0 };
+
+    #[test]
+    fn a_lone_caller_is_never_kept_waiting() {
+        let (mut coalescer, now) = (Coalescer::default(), Instant::now());
+        for _ in 0..10 {
+            assert_eq!(coalescer.plan(now, ONE), Plan::Write);
+            coalescer.wrote(now, 1);
+            assert_eq!(coalescer.plan(now, Findings::default()), Plan::Write);
+            coalescer.told(1);
+        }
+    }
+
+    #[test]
+    fn callers_who_do_not_come_back_are_not_waited_for() {
+        let (mut coalescer, now) = (Coalescer::default(), Instant::now());
+        coalescer.told(64);
+        assert_eq!(coalescer.plan(now, ONE), Plan::Yield);
+        assert_eq!(coalescer.plan(now, Findings::default()), Plan::Write);
+        assert_eq!(coalescer.plan(now, ONE), Plan::Write);
+    }
+
+    #[test]
+    fn a_hold_ends_with_a_third_of_the_queue_with_time_or_with_urgency() {
+        let (now, queued) = (Instant::now(), Findings { queue: 21, ..ONE });
+        for (at, found) in [
+            (now, Findings { queue: 20, ..queued }),
+            (now + LONGEST_HOLD, queued),
+            (now, Findings { is_urgent: true, ..queued }),
+        ] {
+            let mut coalescer = Coalescer::default();
+            coalescer.wrote(now, 30);
+            assert_eq!(coalescer.plan(now, queued), Plan::Hold);
+            assert_eq!(coalescer.plan(at, found), Plan::Write);
+            assert_eq!(coalescer.held_until(), None);
+        }
+    }
+}
