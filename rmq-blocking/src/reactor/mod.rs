@@ -30,6 +30,8 @@ use self::sources::{Socket, Sources};
 /// While nothing is under way, the background thread looks for timers and for brokers' own
 /// requests this often. It cannot wait on the sockets, or it would take the next caller's response.
 const IDLE_INTERVAL: Duration = Duration::from_millis(250);
+/// A caller enqueues about a hundred messages in this time.
+const GIVE_WAY: Duration = Duration::from_micros(50);
 
 #[derive(Clone)]
 pub(crate) struct Reactor(Arc<Inner>);
@@ -110,6 +112,10 @@ impl driver::Runtime for Reactor {
 
     async fn sleep_until(&self, deadline: Instant) {
         self.0.sources.sleep_until(deadline).await;
+    }
+
+    fn give_way(&self) {
+        std::thread::sleep(GIVE_WAY);
     }
 
     fn note_idleness(&self, is_idle: impl FnOnce() -> bool) {

@@ -11,6 +11,20 @@ use super::sync::{Mutex, lock};
 use crate::error::Error;
 use crate::machine::{Answer, Settled};
 
+/// The least that makes each [`Audience`].
+const CROWD: usize = 3;
+const STREAM: usize = 32;
+
+/// Whom a turn's mail is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Audience {
+    Few,
+    /// Callers who each wait for their own outcome.
+    Crowd,
+    /// A loop of `enqueue`, or a few of them.
+    Stream,
+}
+
 /// What one turn has to tell. Answers come last, since a flush speaks for the outcomes.
 #[derive(Default)]
 pub(super) struct Mail {
@@ -23,12 +37,15 @@ impl Mail {
         self.settled.len() + self.answers.len()
     }
 
-    /// Whether several callers are waiting for it. Those of `enqueue` are mostly one.
+    /// Goes by its first few items.
     #[inline]
-    pub(super) fn wakes_several(&self) -> bool {
-        const SEVERAL: usize = 3;
-        let awaited = || self.settled.iter().take(SEVERAL).filter(|it| it.is_awaited).count();
-        self.len() >= SEVERAL && self.answers.len() + awaited() >= SEVERAL
+    pub(super) fn audience(&self) -> Audience {
+        let awaited = || self.settled.iter().take(CROWD).filter(|it| it.is_awaited).count();
+        match self.len() {
+            CROWD.. if self.answers.len() + awaited() >= CROWD => Audience::Crowd,
+            STREAM.. => Audience::Stream,
+            _ => Audience::Few,
+        }
     }
 
     pub(super) fn deliver(&mut self, shared: &Arc<Shared>) {

@@ -14,7 +14,7 @@ use super::alarm::{Alarm, Judgement};
 use super::checker::Checker;
 use super::coalescer::{Coalescer, Findings, Plan};
 use super::connect::{Connector, Stream};
-use super::courier::{Courier, Mail};
+use super::courier::{Audience, Courier, Mail};
 use super::credentials::Renewal;
 use super::host::Host;
 use super::inbox::{AnswerSender, Command, Completion, Likeness, Need};
@@ -58,8 +58,8 @@ pub(super) struct Task<H: Host> {
     /// Empty between turns; kept for its capacity.
     mail: Mail,
     courier: Courier,
-    /// Whether the last callers to be told were left to the runtime to wake.
-    is_waking_later: bool,
+    /// Who was last told.
+    audience: Audience,
     /// How many more bodies may be compressed at once.
     idle_compressors: usize,
     wall_clock_due: Instant,
@@ -77,6 +77,9 @@ impl<H: Host> Future for Task<H> {
     /// One round of input, decisions and output. If that leaves more to do the task wakes itself,
     /// so callers run in between, and their messages share the next write.
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if self.audience == Audience::Stream && self.coalescer.is_expecting_more() {
+            self.host.give_way();
+        }
         let (now, task) = (self.host.threads().now(), &mut *self);
         task.machine.set_now(now);
         let timeout = task.timeout.filter(|_| task.machine.has_requests_in_flight());
@@ -108,7 +111,10 @@ impl<H: Host> Future for Task<H> {
         if task.is_closed {
             return Poll::Ready(());
         }
-        if plan == Plan::Yield && task.is_waking_later && task.host.wake_later(cx.waker()) {
+        if plan == Plan::Yield
+            && task.audience == Audience::Crowd
+            && task.host.wake_later(cx.waker())
+        {
             timeout = earlier(timeout, Some(now + LATEST_WAKE));
         } else if has_work {
             cx.waker().wake_by_ref();
@@ -150,7 +156,7 @@ impl<H: Host> Task<H> {
             newest: None,
             coalescer: Coalescer::default(),
             mail: Mail::default(),
-            is_waking_later: false,
+            audience: Audience::Few,
             idle_compressors: std::thread::available_parallelism().map_or(1, NonZero::get),
             is_closed: false,
         }
@@ -336,9 +342,10 @@ impl<H: Host> Task<H> {
             return None;
         }
         self.coalescer.told(self.mail.len());
-        self.is_waking_later =
-            self.mail.wakes_several() && self.host.wake_later(self.courier.take(&mut self.mail));
-        if self.is_waking_later {
+        self.audience = self.mail.audience();
+        if self.audience == Audience::Crowd
+            && self.host.wake_later(self.courier.take(&mut self.mail))
+        {
             return Some(now + LATEST_WAKE);
         }
         self.courier.finish();
