@@ -60,7 +60,7 @@ impl Producer {
     /// starts when the message is accepted, so a slow broker slows the caller and expires nothing.
     pub fn enqueue(&self, message: Message) -> Result<Delivery, SendError> {
         let Handle(inner) = or_refuse!(self.0, [message]);
-        inner.runtime().block_if_pending(inner.enqueue(message)).map(|inner| self.delivery(inner))
+        inner.runtime().enqueue(inner.enqueue(message)).map(|inner| self.delivery(inner))
     }
 
     /// [`enqueue`](Self::enqueue) for code that may not wait. It takes what the limits have room
@@ -81,7 +81,7 @@ impl Producer {
         callback: impl FnOnce(Result<Receipt, SendError>) + Send + 'static,
     ) -> Result<MessageId, SendError> {
         let Handle(inner) = or_refuse!(self.0, [message]);
-        inner.runtime().block_if_pending(inner.enqueue_with(message, callback))
+        inner.runtime().enqueue(inner.enqueue_with(message, callback))
     }
 
     /// Sends a message and asks for no response. `Ok` means only that the whole frame was written:

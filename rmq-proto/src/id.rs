@@ -107,11 +107,16 @@ impl FromStr for OffsetId {
 
     fn from_str(text: &str) -> Result<Self, DecodeError> {
         let invalid = || DecodeError::invalid("offset id", "it is not 32 or 56 hex digits");
-        if !matches!(text.len(), 32 | 56) || !text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        if !matches!(text.len(), 32 | 56) {
             return Err(invalid());
         }
-        let number = |digits| u128::from_str_radix(digits, 16).map_err(|_| invalid());
-        let (ip, rest) = text.split_at(text.len() - 24);
+        let number = |digits: &[u8]| {
+            let add = |sum: u128, digit: &u8| {
+                Some(sum << 4 | u128::from(char::from(*digit).to_digit(16)?))
+            };
+            digits.iter().try_fold(0, add).ok_or_else(invalid)
+        };
+        let (ip, rest) = text.as_bytes().split_at(text.len() - 24);
         let (port, offset) = rest.split_at(8);
         let ip = match ip.len() {
             8 => IpAddr::from((number(ip)? as u32).to_be_bytes()),

@@ -3,6 +3,7 @@
 //! It has no I/O thread of its own. Whichever thread is the leader polls the producer's tasks and
 //! waits for the sockets; followers park until their own outcome is there.
 
+mod flood;
 mod group;
 mod leadership;
 mod poller;
@@ -21,6 +22,7 @@ use std::{fmt, io};
 
 use rmq_producer_core::{Error, driver};
 
+use self::flood::{Flood, FloodGauge};
 pub(crate) use self::group::Waking;
 use self::poller::Poller;
 use self::pool::Pool;
@@ -38,6 +40,7 @@ pub(crate) struct Reactor(Arc<Inner>);
 
 struct Inner {
     scheduler: Scheduler,
+    flood: FloodGauge,
     sources: Arc<Sources>,
     pool: Arc<Pool>,
 }
@@ -77,6 +80,19 @@ impl Reactor {
         }
     }
 
+    /// Waits for a message to be accepted. In a flood the caller then does some of the I/O.
+    #[inline]
+    pub(crate) fn enqueue<F: Future>(&self, accepting: F) -> F::Output {
+        let output = self.block_if_pending(accepting);
+        if let Some(flood) = self.0.flood.count(Instant::now) {
+            self.0.scheduler.volunteer();
+            if flood == Flood::IoIsDue {
+                self.0.scheduler.lead_briefly();
+            }
+        }
+        output
+    }
+
     /// Waits for the producer to close, and then for its threads.
     pub(crate) fn stop_after<F: Future>(&self, closing: F) -> F::Output {
         let output = self.block_on(closing);
@@ -94,7 +110,8 @@ impl driver::Runtime for Reactor {
     fn current() -> io::Result<Self> {
         let (poller, unparker) = Poller::new()?;
         let (sources, pool) = (poller.sources(), Arc::default());
-        Ok(Self(Arc::new(Inner { scheduler: Scheduler::new(poller, unparker), sources, pool })))
+        let (scheduler, flood) = (Scheduler::new(poller, unparker), FloodGauge::default());
+        Ok(Self(Arc::new(Inner { scheduler, flood, sources, pool })))
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -115,7 +132,10 @@ impl driver::Runtime for Reactor {
     }
 
     fn give_way(&self) {
-        std::thread::sleep(GIVE_WAY);
+        // Any other leader is itself a caller.
+        if self.0.scheduler.is_background_leading() {
+            std::thread::sleep(GIVE_WAY);
+        }
     }
 
     fn note_idleness(&self, is_idle: impl FnOnce() -> bool) {

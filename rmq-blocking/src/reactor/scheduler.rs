@@ -13,6 +13,9 @@ use super::wakers::{CallerWaker, Deferral, TaskWaker};
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
+/// Enough for the producer's task to read, to yield and to write.
+const BRIEF_POLLS: usize = 4;
+
 pub(super) struct Scheduler {
     waker: Arc<TaskWaker>,
     group: OpenGroup,
@@ -71,13 +74,34 @@ impl Scheduler {
             if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return output;
             }
-            let leader = self.waker.leadership.try_acquire().then(|| Leader::new(self));
+            let leader = self.waker.leadership.acquire_or_follow().then(|| Leader::new(self));
             drop(deferral);
             match leader {
                 Some(mut leader) => caller.lead_until_woken(|| leader.step(|| caller.is_woken())),
-                None => caller.follow_until_woken(),
+                None => {
+                    caller.follow_until_woken();
+                    self.waker.leadership.stop_following();
+                }
             }
         }
+    }
+
+    /// A flooding caller will [lead](Self::lead_briefly) soon, so the background thread need not.
+    pub(super) fn volunteer(&self) {
+        self.waker.leadership.volunteer();
+    }
+
+    /// Does the I/O that is due, with no wait, unless another thread is doing it.
+    pub(super) fn lead_briefly(&self) {
+        if self.waker.leadership.try_acquire() {
+            let mut leader = Leader::new(self);
+            leader.work.poller.refresh();
+            (0..BRIEF_POLLS).take_while(|_| leader.poll_tasks()).for_each(drop);
+        }
+    }
+
+    pub(super) fn is_background_leading(&self) -> bool {
+        self.waker.leadership.is_background_leading()
     }
 
     /// Leads whenever work is under way that no caller leads, and otherwise once in each
@@ -88,7 +112,10 @@ impl Scheduler {
             let mut leader = Leader::new(self);
             leader.work.poller.refresh();
             leader.poll_tasks();
-            while self.has_tasks() && !self.is_idle.load(SeqCst) {
+            while self.has_tasks()
+                && !self.is_idle.load(SeqCst)
+                && !self.waker.leadership.can_stand_by()
+            {
                 leader.step(|| false);
             }
         }
@@ -145,7 +172,11 @@ impl<'a> Leader<'a> {
 
 impl Drop for LeadershipGuard<'_> {
     fn drop(&mut self) {
-        // With no task left, the background thread is woken to end.
-        self.0.waker.leadership.release(!self.0.is_idle.load(SeqCst) || !self.0.has_tasks());
+        let leadership = &self.0.waker.leadership;
+        if self.0.has_tasks() {
+            leadership.release(!self.0.is_idle.load(SeqCst));
+        } else {
+            leadership.release_for_good();
+        }
     }
 }

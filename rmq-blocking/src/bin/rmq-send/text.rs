@@ -1,5 +1,6 @@
 //! Reads a stream as UTF-8, and refuses one that is not lines of text.
 
+use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
 
 use bytes::{Bytes, BytesMut};
@@ -7,6 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr;
 
 const CHUNK_SIZE: usize = 64 << 10;
+const MOST_USED_BUFFERS: usize = 64;
 /// More than any one message can hold.
 pub(crate) const LONGEST_MESSAGE: u64 = 16 << 20;
 
@@ -28,6 +30,8 @@ enum NotLines {
 pub(crate) struct Text<'a> {
     source: Box<dyn Read + 'a>,
     buffer: BytesMut,
+    /// Earlier buffers, oldest first. New memory would cost a page fault for every few lines.
+    used: VecDeque<BytesMut>,
     offset: u64,
     endings: Endings,
 }
@@ -50,13 +54,14 @@ impl<'a> Text<'a> {
         } else {
             Box::new(source)
         };
-        Ok(Self { source, buffer: BytesMut::new(), offset: 0, endings: Endings::None })
+        let (buffer, used) = Default::default();
+        Ok(Self { source, buffer, used, offset: 0, endings: Endings::None })
     }
 
     /// Gives `None` at the end.
     pub(crate) fn next_chunk(&mut self) -> io::Result<Option<Bytes>> {
         if self.buffer.is_empty() {
-            self.buffer = BytesMut::zeroed(CHUNK_SIZE);
+            self.renew_buffer();
         }
         let count = loop {
             match self.source.read(&mut self.buffer) {
@@ -67,6 +72,16 @@ impl<'a> Text<'a> {
         let chunk = self.buffer.split_to(count).freeze();
         self.inspect(&chunk).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
         Ok((count > 0).then_some(chunk))
+    }
+
+    fn renew_buffer(&mut self) {
+        if self.used.front_mut().is_some_and(|oldest| oldest.try_reclaim(CHUNK_SIZE)) {
+            std::mem::swap(&mut self.buffer, &mut self.used[0]);
+            self.used.rotate_left(1);
+        } else if self.used.len() < MOST_USED_BUFFERS && self.offset > 0 {
+            self.used.push_back(std::mem::take(&mut self.buffer));
+        }
+        self.buffer.resize(CHUNK_SIZE, 0);
     }
 
     /// An empty chunk is the end.

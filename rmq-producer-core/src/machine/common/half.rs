@@ -15,7 +15,7 @@ use crate::prepare::Prepared;
 use crate::receipt::Receipt;
 
 /// The id of a half message. Ours lie inline, and another client's may be longer.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TransactionId(SmallVec<[u8; MessageId::LEN]>);
 
 impl TransactionId {
@@ -25,6 +25,14 @@ impl TransactionId {
 
     pub(crate) fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("it was made of text")
+    }
+}
+
+/// A small vector clones itself a byte at a time.
+impl Clone for TransactionId {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
     }
 }
 

@@ -15,7 +15,7 @@ mod leadership;
 #[path = "../../../../rmq-blocking/src/reactor/pool.rs"]
 mod pool;
 #[path = "../../../../rmq-blocking/src/reactor/scheduler.rs"]
-#[expect(dead_code, reason = "no model fails to start")]
+#[expect(dead_code, reason = "no model fails to start, or gives way")]
 mod scheduler;
 #[path = "../../../../rmq-blocking/src/reactor/wakers.rs"]
 mod wakers;
@@ -32,7 +32,7 @@ use loom::thread::{self, ThreadId};
 use poller::Poller;
 use pool::Pool;
 use scheduler::Scheduler;
-use sync::{ENDLESS, ENDS_ONCE, Mutex, OnceLock, lock};
+use sync::{ENDLESS, ENDS_ONCE, Mutex, OnceLock, STANDBY_ENDS, lock};
 
 const PREEMPTIONS: usize = 2;
 
@@ -168,6 +168,35 @@ fn a_caller_is_unparked_by_work_that_ends_on_another_thread() {
 #[test]
 fn a_leader_is_unparked_when_another_thread_wakes_the_tasks() {
     check(1, &[|producer| producer.wait_for(|producer, message| producer.inbox.send(message))]);
+}
+
+#[test]
+fn what_a_flooding_caller_leaves_is_sent() {
+    STANDBY_ENDS.set(true);
+    check(
+        2,
+        &[|producer| {
+            producer.enqueue();
+            producer.scheduler.volunteer();
+            producer.scheduler.lead_briefly();
+            producer.enqueue();
+        }],
+    );
+}
+
+#[test]
+fn nobody_who_waits_is_left_to_a_flooding_caller() {
+    check(
+        2,
+        &[
+            |producer| {
+                producer.scheduler.volunteer();
+                producer.scheduler.lead_briefly();
+                producer.send();
+            },
+            |producer| _ = producer.send(),
+        ],
+    );
 }
 
 #[test]

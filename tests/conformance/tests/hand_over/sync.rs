@@ -7,6 +7,8 @@ use std::time::Duration;
 
 pub(crate) use loom::sync::{Mutex, MutexGuard};
 
+use crate::leadership::STANDBY;
+
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap()
 }
@@ -15,6 +17,11 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(crate) const ENDLESS: Duration = Duration::MAX;
 /// A timeout that passes once, and is endless from then on.
 pub(crate) const ENDS_ONCE: Duration = Duration::ZERO;
+
+std::thread_local! {
+    /// Whether a wait for a volunteer passes at once, or never. All threads of a model share this.
+    pub(crate) static STANDBY_ENDS: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Default)]
 pub(crate) struct Condvar {
@@ -36,7 +43,9 @@ impl Condvar {
         guard: MutexGuard<'a, T>,
         timeout: Duration,
     ) -> LockResult<(MutexGuard<'a, T>, Wait)> {
-        if timeout == ENDS_ONCE && !self.has_timed_out.swap(true, Ordering::Relaxed) {
+        if (timeout == ENDS_ONCE && !self.has_timed_out.swap(true, Ordering::Relaxed))
+            || (timeout == STANDBY && STANDBY_ENDS.get())
+        {
             return Ok((guard, Wait(true)));
         }
         Ok((self.inner.wait(guard).unwrap(), Wait(false)))
