@@ -21,8 +21,13 @@ pub(super) enum Flood {
 #[derive(Default)]
 pub(super) struct FloodGauge {
     count: AtomicUsize,
-    /// When it last looked, and when I/O was last due.
-    times: Mutex<Option<(Instant, Instant)>>,
+    times: Mutex<Times>,
+}
+
+#[derive(Default)]
+struct Times {
+    looked_at: Option<Instant>,
+    io_was_due_at: Option<Instant>,
 }
 
 impl FloodGauge {
@@ -35,13 +40,15 @@ impl FloodGauge {
 
     fn look(&self, now: Instant) -> Option<Flood> {
         let mut times = lock(&self.times);
-        let (flood, io_at) = match *times {
-            Some((_, io_at)) if now < io_at + SPAN => (Some(Flood::GoesOn), io_at),
-            Some((looked_at, _)) if now < looked_at + SPAN => (Some(Flood::IoIsDue), now),
-            _ => (None, now),
-        };
-        *times = Some((now, io_at));
-        flood
+        let is_recent = |time: Option<Instant>| time.is_some_and(|time| now < time + SPAN);
+        if !is_recent(times.looked_at.replace(now)) {
+            None
+        } else if is_recent(times.io_was_due_at) {
+            Some(Flood::GoesOn)
+        } else {
+            times.io_was_due_at = Some(now);
+            Some(Flood::IoIsDue)
+        }
     }
 }
 
@@ -49,15 +56,21 @@ impl FloodGauge {
 mod tests {
     use super::*;
 
-    fn floods(micros_apart: u64) -> Vec<Flood> {
+    fn floods(micros: impl Fn(u64) -> u64) -> Vec<Flood> {
         let (gauge, start) = (FloodGauge::default(), Instant::now());
-        let at = |index: u64| start + Duration::from_micros(index * micros_apart);
+        let at = |index| start + Duration::from_micros(micros(index));
         (0..800).filter_map(|index| gauge.count(|| at(index))).collect()
     }
 
     #[test]
     fn only_a_fast_stream_is_a_flood() {
-        assert_eq!(floods(3), [Flood::GoesOn, Flood::GoesOn, Flood::IoIsDue].repeat(2));
-        assert_eq!(floods(10), []);
+        let expected = [Flood::IoIsDue, Flood::GoesOn, Flood::GoesOn].repeat(2);
+        assert_eq!(floods(|index| index * 3), expected);
+        assert_eq!(floods(|index| index * 10), []);
+    }
+
+    #[test]
+    fn each_short_burst_does_its_io() {
+        assert_eq!(floods(|index| index / 256 * 1500), [Flood::IoIsDue; 3]);
     }
 }

@@ -82,15 +82,18 @@ impl Reactor {
 
     /// Waits for a message to be accepted. In a flood the caller then does some of the I/O.
     #[inline]
-    pub(crate) fn enqueue<F: Future>(&self, accepting: F) -> F::Output {
-        let output = self.block_if_pending(accepting);
+    pub(crate) fn enqueue<T, E>(
+        &self,
+        accepting: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let accepted = self.block_if_pending(accepting)?;
         if let Some(flood) = self.0.flood.count(Instant::now) {
             self.0.scheduler.volunteer();
             if flood == Flood::IoIsDue {
                 self.0.scheduler.lead_briefly();
             }
         }
-        output
+        Ok(accepted)
     }
 
     /// Waits for the producer to close, and then for its threads.

@@ -95,8 +95,10 @@ impl Scheduler {
     pub(super) fn lead_briefly(&self) {
         if self.waker.leadership.try_acquire() {
             let mut leader = Leader::new(self);
-            leader.work.poller.refresh();
-            (0..BRIEF_POLLS).take_while(|_| leader.poll_tasks()).for_each(drop);
+            Deferral::suspend(|| {
+                leader.work.poller.refresh();
+                (0..BRIEF_POLLS).take_while(|_| leader.poll_tasks()).for_each(drop);
+            });
         }
     }
 

@@ -73,6 +73,13 @@ impl<'a> Deferral<'a> {
         let is_owed = DEFERRING.get() == Some((tasks.identity(), true));
         Self { tasks, outer: DEFERRING.replace(Some((tasks.identity(), is_owed))) }
     }
+
+    /// A deferral further out is for a caller that cannot go on until this thread has led.
+    pub(super) fn suspend(lead: impl FnOnce()) {
+        let outer = DEFERRING.take();
+        lead();
+        DEFERRING.set(outer);
+    }
 }
 
 impl Drop for Deferral<'_> {
@@ -117,12 +124,11 @@ impl CallerWaker {
     pub(super) fn lead_until_woken(&self, mut step: impl FnMut()) {
         self.is_leading.store(true, SeqCst);
         lock(&self.group).take();
-        // A deferral further out is for a caller that cannot go on until this one returns.
-        let outer = DEFERRING.take();
-        while !self.is_woken.swap(false, SeqCst) {
-            step();
-        }
-        DEFERRING.set(outer);
+        Deferral::suspend(|| {
+            while !self.is_woken.swap(false, SeqCst) {
+                step();
+            }
+        });
         self.is_leading.store(false, SeqCst);
     }
 }

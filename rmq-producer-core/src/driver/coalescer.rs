@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 const MAX_YIELDS: u8 = 4;
 /// Writes are held back only from a broker that has this many requests to work on.
 const LEAST_QUEUE: usize = 8;
-/// For this long at most, since the next message may be for another broker.
-const LONGEST_HOLD: Duration = Duration::from_millis(1);
+/// Yields and holds end after this long, since a message may be for an idle broker.
+const LONGEST_WAIT: Duration = Duration::from_millis(1);
 
 /// What a turn does about messages that could leave.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,7 +37,8 @@ pub(super) struct Findings {
 pub(super) struct Coalescer {
     /// Callers who have been told an outcome, and have yet to come back.
     returning: usize,
-    yields: u8,
+    /// The yields since the last write, and when they must end.
+    yields: Option<(u8, Instant)>,
     hold: Option<Hold>,
 }
 
@@ -58,21 +59,25 @@ impl Coalescer {
             return Plan::Hold;
         }
         // An executor may run the task straight after the first caller, so it yields again.
-        let expects_more = found.arrivals > 0 && self.returning > 0 && self.yields < MAX_YIELDS;
-        if expects_more || (self.yields == 0 && found.has_outcomes_and_sends) {
-            self.yields += 1;
-            return Plan::Yield;
-        }
-        if std::mem::take(&mut self.yields) > 0 {
-            self.returning = 0;
-        }
-        Plan::Write
+        let expects_more = found.arrivals > 0 && self.returning > 0;
+        self.yields = match self.yields {
+            None if expects_more || found.has_outcomes_and_sends => Some((1, now + LONGEST_WAIT)),
+            None => None,
+            Some((count, until)) if expects_more && count < MAX_YIELDS && now < until => {
+                Some((count + 1, until))
+            }
+            Some(_) => {
+                self.returning = 0;
+                None
+            }
+        };
+        if self.yields.is_some() { Plan::Yield } else { Plan::Write }
     }
 
     /// All that could leave has been written, and a broker now has this `queue`.
     #[inline]
     pub(super) fn wrote(&mut self, now: Instant, queue: usize) {
-        let hold = || Hold { until: now + LONGEST_HOLD, low_water: queue * 2 / 3 };
+        let hold = || Hold { until: now + LONGEST_WAIT, low_water: queue * 2 / 3 };
         self.hold = (queue >= LEAST_QUEUE).then(hold);
     }
 
@@ -83,7 +88,7 @@ impl Coalescer {
     /// Whether the last turn yielded to callers who have yet to come back.
     #[inline]
     pub(super) fn is_expecting_more(&self) -> bool {
-        self.yields > 0 && self.returning > 0
+        self.yields.is_some() && self.returning > 0
     }
 
     /// When the hold ends, if there is one.
@@ -120,11 +125,19 @@ mod tests {
     }
 
     #[test]
+    fn a_slow_executor_gets_one_yield() {
+        let (mut coalescer, now) = (Coalescer::default(), Instant::now());
+        coalescer.told(64);
+        assert_eq!(coalescer.plan(now, ONE), Plan::Yield);
+        assert_eq!(coalescer.plan(now + LONGEST_WAIT, ONE), Plan::Write);
+    }
+
+    #[test]
     fn a_hold_ends_with_a_third_of_the_queue_with_time_or_with_urgency() {
         let (now, queued) = (Instant::now(), Findings { queue: 21, ..ONE });
         for (at, found) in [
             (now, Findings { queue: 20, ..queued }),
-            (now + LONGEST_HOLD, queued),
+            (now + LONGEST_WAIT, queued),
             (now, Findings { is_urgent: true, ..queued }),
         ] {
             let mut coalescer = Coalescer::default();

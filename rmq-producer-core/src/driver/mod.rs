@@ -17,6 +17,7 @@ mod coalescer;
 mod connect;
 mod courier;
 mod credentials;
+mod deferrals;
 mod delivery;
 #[cfg(feature = "discovery")]
 mod discovery;

@@ -16,6 +16,7 @@ use super::coalescer::{Coalescer, Findings, Plan};
 use super::connect::{Connector, Stream};
 use super::courier::{Audience, Courier, Mail};
 use super::credentials::Renewal;
+use super::deferrals::Deferrals;
 use super::host::Host;
 use super::inbox::{AnswerSender, Command, Completion, Likeness, Need};
 use super::links::Links;
@@ -30,9 +31,6 @@ use crate::user_code::contain;
 
 /// One turn takes this many commands at most.
 const MAX_COMMANDS: usize = 4096;
-/// What the runtime is to wake later may be stuck behind a task that keeps its thread. So a timer
-/// starts the next turn after this long.
-const LATEST_WAKE: Duration = Duration::from_millis(4);
 const WALL_CLOCK_INTERVAL: Duration = Duration::from_millis(1);
 
 type Opening<H> = <H as Network>::Boxed<io::Result<Stream<<H as Network>::Socket>>>;
@@ -58,6 +56,7 @@ pub(super) struct Task<H: Host> {
     /// Empty between turns; kept for its capacity.
     mail: Mail,
     courier: Courier,
+    deferrals: Deferrals,
     /// Who was last told.
     audience: Audience,
     /// How many more bodies may be compressed at once.
@@ -82,6 +81,7 @@ impl<H: Host> Future for Task<H> {
         }
         let (now, task) = (self.host.threads().now(), &mut *self);
         task.machine.set_now(now);
+        task.deferrals.begin_turn(now);
         let timeout = task.timeout.filter(|_| task.machine.has_requests_in_flight());
         let judgement = task.alarm.begin_turn(now, timeout);
 
@@ -107,18 +107,16 @@ impl<H: Host> Future for Task<H> {
         if plan == Plan::Write && !task.machine.may_send() {
             task.coalescer.wrote(now, task.machine.queue_at_broker());
         }
-        let (has_work, mut timeout) = task.report(now, (plan != Plan::Yield).then_some(waker));
+        let (has_work, timeout) = task.report(now, (plan != Plan::Yield).then_some(waker));
         if task.is_closed {
             return Poll::Ready(());
         }
-        if plan == Plan::Yield
-            && task.audience == Audience::Crowd
-            && task.host.wake_later(cx.waker())
-        {
-            timeout = earlier(timeout, Some(now + LATEST_WAKE));
-        } else if has_work {
+        let is_deferred = (plan, task.audience) == (Plan::Yield, Audience::Crowd)
+            && task.deferrals.try_defer(now, || task.host.wake_later(cx.waker()));
+        if has_work && !is_deferred {
             cx.waker().wake_by_ref();
         }
+        let timeout = earlier(timeout, task.deferrals.next_timeout());
         task.alarm.set(cx, timeout, |deadline| task.host.sleep_until(deadline));
         Poll::Pending
     }
@@ -156,6 +154,7 @@ impl<H: Host> Task<H> {
             newest: None,
             coalescer: Coalescer::default(),
             mail: Mail::default(),
+            deferrals: Deferrals::default(),
             audience: Audience::Few,
             idle_compressors: std::thread::available_parallelism().map_or(1, NonZero::get),
             is_closed: false,
@@ -309,8 +308,13 @@ impl<H: Host> Task<H> {
         if let Some(spent) = Some(self.machine.leftovers().1).filter(|it| it.bytes() > 0) {
             self.shared.discard_spent(spent, retained);
         }
-        let told_by = self.tell(now);
+        self.tell(now);
         if !called.is_empty() {
+            // One of them may run next on this thread and keep it, with no other thread awake.
+            self.courier.finish();
+            if self.audience == Audience::Crowd {
+                self.audience = Audience::Few;
+            }
             called.into_iter().for_each(|waiter| drop(waiter.send(())));
         }
         while let Some(event) = self.machine.poll_event() {
@@ -325,12 +329,12 @@ impl<H: Host> Task<H> {
         let checks = self.checker.as_mut().and_then(|checker| checker.expire(now));
         let renewal = self.renewal.as_ref().and_then(Renewal::next_timeout);
         self.timeout = self.machine.next_timeout();
-        let others = [timeout, held_until, told_by, checks, renewal, self.publish_metrics(now)];
+        let others = [timeout, held_until, checks, renewal, self.publish_metrics(now)];
         (has_work, others.into_iter().fold(self.timeout, earlier))
     }
 
-    /// Tells outcomes and answers. If that is left to the runtime, gives the time to see to it.
-    fn tell(&mut self, now: Instant) -> Option<Instant> {
+    /// Tells outcomes and answers, or leaves that to the runtime.
+    fn tell(&mut self, now: Instant) {
         self.courier.finish();
         self.machine.take_settled(&mut self.mail.settled);
         #[cfg(feature = "metrics")]
@@ -339,18 +343,15 @@ impl<H: Host> Task<H> {
             self.mail.answers.extend(self.answers.remove(&call).map(|sender| (sender, result)));
         }
         if self.mail.len() == 0 {
-            return None;
+            return;
         }
         self.coalescer.told(self.mail.len());
         self.audience = self.mail.audience();
-        if self.audience == Audience::Crowd
-            && self.host.wake_later(self.courier.take(&mut self.mail))
-        {
-            return Some(now + LATEST_WAKE);
+        let defer = || self.host.wake_later(self.courier.take(&mut self.mail));
+        if !(self.audience == Audience::Crowd && self.deferrals.try_defer(now, defer)) {
+            self.courier.finish();
+            self.mail.deliver(&self.shared);
         }
-        self.courier.finish();
-        self.mail.deliver(&self.shared);
-        None
     }
 
     fn start_compression(&mut self) {

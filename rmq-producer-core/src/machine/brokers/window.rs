@@ -110,7 +110,9 @@ impl Window {
     /// Else they are on their way, and the broker may be idle.
     #[inline]
     pub(super) fn queue(&self) -> usize {
-        self.queued_request.map_or(0, |number| self.requests.wrapping_sub(number) as usize)
+        self.queued_request
+            .filter(|_| self.unanswered > 0)
+            .map_or(0, |number| self.requests.wrapping_sub(number) as usize)
     }
 
     #[inline]
@@ -154,7 +156,7 @@ impl Window {
 
         let (queued, load) = (round_trip - base, flight.load);
         if !is_overtaken {
-            self.queued_request = (queued > base * 2).then_some(flight.number);
+            self.queued_request = (queued > base * 2 && !base.is_zero()).then_some(flight.number);
         }
         self.least = self.least.min(round_trip);
         self.move_floor(cx.settings.timeout, load, round_trip);
