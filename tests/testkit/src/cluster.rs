@@ -1,20 +1,21 @@
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io, panic, thread};
 
-use crate::clock::Clock;
-use crate::model::{self, Message, Role};
-use crate::net::{Monitor, lock};
-use crate::state::{ServerId, State};
-use crate::{Broker, Builder, NameServer, Server};
+use rmq_proto::Version;
+use rmq_proto::frame::Format;
 
-/// Appears in offset ids. Nothing listens on it.
-const PORT_BEHIND_PROXY: u16 = 10911;
+use crate::clock::Clock;
+use crate::model::{self, Acl, Message, Role, Settings, TopicType};
+use crate::net::{Monitor, lock};
+use crate::plan::Plan;
+use crate::state::{ServerId, State};
+use crate::{Broker, NameServer, Server};
 
 /// Name servers and brokers on loopback ports. Dropping it stops every thread and socket.
 pub struct Cluster {
-    plan: Builder,
+    plan: Plan,
     pub(crate) state: Arc<Monitor<State>>,
     name_servers: Vec<NameServer>,
     brokers: Mutex<Vec<Broker>>,
@@ -35,7 +36,7 @@ impl Cluster {
         Builder::default()
     }
 
-    pub(crate) fn launch(plan: Builder, clock: Clock) -> io::Result<Self> {
+    pub(crate) fn launch(plan: Plan, clock: Clock) -> io::Result<Self> {
         let model = model::NameServer { dialect: plan.settings.dialect, ..Default::default() };
         let state =
             State { clock, name_servers: vec![model; plan.name_servers], ..State::default() };
@@ -162,18 +163,7 @@ impl Cluster {
     }
 
     fn start_broker(&self, name: &str) -> io::Result<Broker> {
-        self.start_model(|_, address| {
-            let mut model = model::Broker::new(name, address, self.plan.settings.clone());
-            for (topic, queues, topic_type) in &self.plan.topics {
-                model.create_topic(topic, *queues);
-                model.topic_types.insert(topic.clone(), *topic_type);
-            }
-            if self.plan.has_proxy {
-                model.put_behind_proxy(SocketAddr::new(address.ip(), PORT_BEHIND_PROXY));
-                model.checks_topic_types = true;
-            }
-            model
-        })
+        self.start_model(|_, address| self.plan.broker(name, address))
     }
 
     fn start_model(
@@ -217,5 +207,104 @@ impl fmt::Debug for Cluster {
             .field("name_servers", &self.name_servers)
             .field("brokers", &self.brokers())
             .finish()
+    }
+}
+
+/// Describes a [`Cluster`] before it starts.
+///
+/// ```
+/// use rmq_testkit::{Cluster, Version};
+///
+/// let cluster =
+///     Cluster::builder().brokers(["a", "b"]).topic("orders", 4).version(Version::V4_9_8).start();
+/// assert_eq!(cluster.brokers().len(), 2);
+/// ```
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Builder {
+    pub(crate) plan: Plan,
+}
+
+impl Builder {
+    /// How many name servers to start. The default is one.
+    pub fn name_servers(mut self, name_servers: usize) -> Self {
+        self.plan.name_servers = name_servers;
+        self
+    }
+
+    /// The names of the brokers to start. The default is one, named `a`.
+    pub fn brokers(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.plan.brokers = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Creates a topic with this many queues on every broker, those that join later included.
+    pub fn topic(self, topic: &str, queues: u32) -> Self {
+        self.typed_topic(topic, queues, TopicType::Normal)
+    }
+
+    /// [`topic`](Self::topic), with a type for the [proxy](Self::proxy) to enforce.
+    pub fn typed_topic(mut self, topic: &str, queues: u32, topic_type: TopicType) -> Self {
+        self.plan.topics.push((topic.into(), queues, topic_type));
+        self
+    }
+
+    /// Puts each broker behind a 5.x proxy, which refuses a message that does not fit its topic's
+    /// type, and [handles transactions in its own way](crate::model::Broker::put_behind_proxy).
+    pub fn proxy(mut self) -> Self {
+        self.plan.has_proxy = true;
+        self
+    }
+
+    /// Whether brokers create a topic on first use. The default is true.
+    pub fn auto_create_topics(self, enabled: bool) -> Self {
+        self.configure(|settings| settings.auto_create_topics = enabled)
+    }
+
+    /// The release that all servers act as. The default is 5.3.3.
+    pub fn version(self, version: Version) -> Self {
+        self.configure(|settings| settings.dialect.version = version)
+    }
+
+    /// The header format that all servers write. The default is JSON.
+    pub fn format(self, format: Format) -> Self {
+        self.configure(|settings| settings.dialect.format = format)
+    }
+
+    /// Has brokers check signatures and permissions.
+    pub fn acl(self, acl: Acl) -> Self {
+        self.configure(|settings| settings.acl = Some(acl))
+    }
+
+    /// Changes any setting of the brokers.
+    pub fn configure(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.plan.settings);
+        self
+    }
+
+    /// Listens on `::1` instead of `127.0.0.1`.
+    pub fn ipv6(mut self) -> Self {
+        self.plan.ip = Ipv6Addr::LOCALHOST.into();
+        self
+    }
+
+    /// How long each `wait_for` method waits before it panics. The default is 10 seconds.
+    pub fn wait_timeout(mut self, timeout: Duration) -> Self {
+        self.plan.timeout = timeout;
+        self
+    }
+
+    /// Starts the servers.
+    ///
+    /// # Panics
+    ///
+    /// If a loopback port cannot be opened.
+    pub fn start(self) -> Cluster {
+        self.try_start().expect("a loopback port is free")
+    }
+
+    /// Starts the servers, or says why a port could not be opened, as on a host without IPv6.
+    pub fn try_start(self) -> io::Result<Cluster> {
+        Cluster::launch(self.plan, Default::default())
     }
 }

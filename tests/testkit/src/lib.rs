@@ -63,7 +63,6 @@ pub mod model;
 
 mod black_hole;
 mod broker;
-mod builder;
 mod clock;
 mod cluster;
 mod connection;
@@ -72,6 +71,7 @@ mod discovery;
 mod memory;
 mod name_server;
 mod net;
+mod plan;
 mod relay;
 mod request;
 mod script;
@@ -80,8 +80,7 @@ mod state;
 
 pub use black_hole::BlackHole;
 pub use broker::Broker;
-pub use builder::Builder;
-pub use cluster::Cluster;
+pub use cluster::{Builder, Cluster};
 pub use discovery::Discovery;
 pub use model::{Acl, AclVersion, Content, HalfState, Listing, Message, TopicType};
 pub use name_server::NameServer;

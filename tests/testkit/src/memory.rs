@@ -42,7 +42,7 @@ impl Builder {
     pub fn start_in_memory(self) -> Cluster {
         let mut clock = Clock::default();
         clock.runtime = Some(Handle::current());
-        let cluster = Cluster::launch(self, clock).expect("there is no port to open");
+        let cluster = Cluster::launch(self.plan, clock).expect("there is no port to open");
         let first = Instant::now() + CHECK_INTERVAL;
         tokio::spawn(check_transactions(Arc::downgrade(&cluster.state), first));
         cluster

@@ -1,19 +1,24 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use bytes::Bytes;
 use rmq_proto::frame::{Frame, Kind};
-use rmq_proto::name::{DEFAULT_TOPIC, REPLY_SUFFIX, TRACE_TOPIC};
-use rmq_proto::{RequestCode, ResponseCode, Version};
+use rmq_proto::properties::PGROUP;
+use rmq_proto::{RequestCode, Version};
 
+use super::clients::Clients;
 use super::packet::Refusal;
 use super::proxy::Proxy;
+use super::reply::ReplyProcessor;
+use super::send::SendProcessor;
 use super::store::Store;
-use super::{Half, Message, Packet, Role, Scheduled, Settings, TopicType, release};
-
-const DEFAULT_TOPIC_QUEUES: u32 = 8;
-
-/// Tells a server's connections apart. The socket layer counts them from 0, as they arrive.
-pub type ConnectionId = u64;
+use super::timer::Schedule;
+use super::topics::Topics;
+use super::transaction::Halves;
+use super::{
+    ConnectionId, Content, Half, Message, Packet, Registration, Role, Scheduled, Settings,
+    TopicType, release, topic_type,
+};
 
 /// Where and when a request arrived.
 #[derive(Debug, Clone, Copy)]
@@ -38,18 +43,6 @@ pub enum Listing {
     Absent,
 }
 
-/// What a heartbeat told a broker.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Registration {
-    /// The connection that it belongs to.
-    pub connection: ConnectionId,
-    /// The producer's id.
-    pub client_id: String,
-    /// The producer's group, with its namespace.
-    pub group: String,
-}
-
 /// A broker. It starts as a master.
 #[derive(Debug, Clone)]
 pub struct Broker {
@@ -68,23 +61,18 @@ pub struct Broker {
     pub topic_types: BTreeMap<String, TopicType>,
     /// Whether sends must fit their topic's type, as a proxy demands unless it is told not to.
     pub checks_topic_types: bool,
-    pub(super) proxy: Option<Proxy>,
-    pub(super) store: Store,
-    pub(super) halves: Vec<Half>,
-    pub(super) scheduled: Vec<Scheduled>,
-    pub(super) registrations: Vec<Registration>,
-    pub(super) topics: BTreeMap<String, u32>,
-    pushes: VecDeque<(ConnectionId, Packet)>,
-    last_opaque: i32,
+    proxy: Option<Proxy>,
+    store: Store,
+    halves: Halves,
+    schedule: Schedule,
+    topics: Topics,
+    clients: Clients,
 }
 
 impl Broker {
     /// An empty broker that listens on `address`.
     pub fn new(name: &str, address: SocketAddr, settings: Settings) -> Self {
-        let mut topics = BTreeMap::from([(TRACE_TOPIC.into(), 1)]);
-        if settings.dialect.version >= Version::V4_6_0 {
-            topics.insert([&settings.cluster, REPLY_SUFFIX].concat(), 1);
-        }
+        let topics = Topics::new(&settings);
         Self {
             settings,
             listing: Listing::default(),
@@ -95,13 +83,34 @@ impl Broker {
             checks_topic_types: false,
             proxy: None,
             store: Store::new(name, address),
-            halves: Vec::new(),
-            scheduled: Vec::new(),
-            registrations: Vec::new(),
+            halves: Halves::default(),
+            schedule: Schedule::default(),
             topics,
-            pushes: VecDeque::new(),
-            last_opaque: 0,
+            clients: Clients::default(),
         }
+    }
+
+    /// A copy with the log as it is now, and no connections.
+    ///
+    /// If it takes over after this broker has stored more, it gives out the same offsets again.
+    #[must_use]
+    pub fn replicate(&self) -> Self {
+        let (store, halves) = (self.store.clone(), self.halves.clone());
+        let mut copy = self.emptied();
+        (copy.store, copy.halves, copy.schedule) = (store, halves, self.schedule.clone());
+        copy
+    }
+
+    /// A copy with the same settings, address and topics, but an empty log and no connections.
+    #[must_use]
+    pub fn emptied(&self) -> Self {
+        let mut copy = Self::new(self.name(), self.store.host, self.settings.clone());
+        (copy.listing, copy.role) = (self.listing, self.role);
+        (copy.advertised, copy.topics) = (self.advertised.clone(), self.topics.clone());
+        copy.topic_types = self.topic_types.clone();
+        copy.checks_topic_types = self.checks_topic_types;
+        copy.proxy = self.proxy.as_ref().map(|_| Proxy::default());
+        copy
     }
 
     /// Its name.
@@ -117,21 +126,30 @@ impl Broker {
         self.advertised = java_address(address);
     }
 
+    /// Makes the advertised address a proxy's, behind which the broker listens on `inner`.
+    ///
+    /// The proxy relays a check-back only once it has seen a half of that group and topic, and
+    /// until the group's last producer leaves. It acknowledges every end, but drops one whose half
+    /// has had no check-back.
+    pub fn put_behind_proxy(&mut self, inner: SocketAddr) {
+        self.store.host = inner;
+        self.proxy = Some(Proxy::default());
+    }
+
     /// Creates a topic, or changes how many queues it has.
     pub fn create_topic(&mut self, topic: &str, queues: u32) {
-        self.topics.insert(topic.into(), queues);
+        self.topics.create(topic, queues);
     }
 
     /// Forgets a topic. Its messages stay.
     pub fn delete_topic(&mut self, topic: &str) {
-        self.topics.remove(topic);
+        self.topics.delete(topic);
         self.topic_types.remove(topic);
     }
 
     /// How many queues `topic` has here, if it exists.
     pub fn queue_count(&self, topic: &str) -> Option<u32> {
-        let offered = topic == DEFAULT_TOPIC && self.settings.auto_create_topics;
-        self.topics.get(topic).copied().or(offered.then_some(DEFAULT_TOPIC_QUEUES))
+        self.topics.queue_count(topic, &self.settings)
     }
 
     /// The messages of `topic` that a consumer can read, in the order that they were stored.
@@ -139,9 +157,19 @@ impl Broker {
         self.store.delivered(topic)
     }
 
+    /// Every copy of every half message, oldest first.
+    pub fn halves(&self) -> &[Half] {
+        self.halves.copies()
+    }
+
+    /// The messages that wait for their time.
+    pub fn scheduled(&self) -> &[Scheduled] {
+        self.schedule.waiting()
+    }
+
     /// The producers that have sent a heartbeat on a connection that is still open.
     pub fn registrations(&self) -> &[Registration] {
-        &self.registrations
+        self.clients.registrations()
     }
 
     /// Carries out a request. Gives the response, if the broker sends one.
@@ -155,25 +183,44 @@ impl Broker {
         Packet::answer(request, outcome)
     }
 
+    /// Runs one scan: stores each open half again and asks a producer of its group about it.
+    ///
+    /// Gives the number of requests that now wait in [`poll_push`](Self::poll_push). A half whose
+    /// group has no registered producer uses up a check all the same.
+    pub fn check_transactions(&mut self, now: u64) -> usize {
+        if self.role == Role::Replica {
+            return 0;
+        }
+        self.check_halves(|_| true, now)
+    }
+
+    /// [`check_transactions`](Self::check_transactions), but as a real scan it spares halves that
+    /// are younger than 6 s, or than the time that they ask for.
+    pub fn check_due_transactions(&mut self, now: u64) -> usize {
+        self.check_halves(|half| half.is_due(now), now)
+    }
+
+    /// Delivers the scheduled messages that are due at `now`, earliest first.
+    pub fn deliver_due(&mut self, now: u64) {
+        self.schedule.deliver_due(now, &mut self.store);
+    }
+
+    /// Answers a request message as a responder would, through [`poll_push`](Self::poll_push).
+    ///
+    /// Gives false when the requester has no registered connection to this broker.
+    pub fn reply_to(&mut self, request: &Content, body: Bytes, now: u64) -> bool {
+        self.replies().answer(request, body, now)
+    }
+
     /// The next request of the broker's own, with the connection to write it to.
     pub fn poll_push(&mut self) -> Option<(ConnectionId, Packet)> {
-        self.pushes.pop_front()
+        self.clients.poll_push()
     }
 
     /// Forgets what was registered on a connection that has closed.
     pub fn disconnect(&mut self, connection: ConnectionId) {
-        self.registrations.retain(|registration| registration.connection != connection);
+        self.clients.disconnect(connection);
         self.drop_subscriptions();
-    }
-
-    pub(super) fn version(&self) -> Version {
-        self.settings.dialect.version
-    }
-
-    pub(super) fn push(&mut self, connection: ConnectionId, mut packet: Packet) {
-        self.last_opaque = self.last_opaque.wrapping_add(1);
-        packet.head.opaque = self.last_opaque;
-        self.pushes.push_back((connection, packet));
     }
 
     fn dispatch(
@@ -182,52 +229,82 @@ impl Broker {
         request: &Frame<'_>,
         context: Context,
     ) -> Result<Option<Packet>, Refusal> {
+        let version = self.settings.version();
         if let Some(acl) = &self.settings.acl {
-            acl.check(code, request, self.version())?;
+            acl.check(code, request, version)?;
         }
-        self.check_role(code)?;
+        self.role.check(code, version)?;
         let response = match code {
             RequestCode::SEND | RequestCode::SEND_BATCH => self.send(request, context.now)?,
             RequestCode::HEARTBEAT => self.register(request, context.connection)?,
             RequestCode::UNREGISTER => self.unregister(request, context.connection)?,
-            RequestCode::END_TRANSACTION => return self.end_transaction(request),
-            RequestCode::SEND_REPLY if self.version() >= Version::V4_6_0 => {
-                self.forward_reply(request, context.now)?
+            RequestCode::END_TRANSACTION => {
+                return self.halves.end(request, &mut self.store, self.proxy.is_some());
             }
-            RequestCode::RECALL if self.version() >= release::V5_3_2 => {
-                self.recall(request, context.now)?
+            RequestCode::SEND_REPLY if version >= Version::V4_6_0 => {
+                self.replies().forward(request, context.now)?
+            }
+            RequestCode::RECALL if version >= release::V5_3_2 => {
+                self.schedule.recall(request, context.now, &self.settings)?
             }
             _ => return Err(Refusal::unsupported(code)),
         };
         Ok(Some(response))
     }
 
-    fn register(&mut self, frame: &Frame<'_>, connection: ConnectionId) -> Result<Packet, Refusal> {
-        let invalid = || Refusal::new(ResponseCode::SYSTEM_ERROR, "the heartbeat is malformed");
-        let data: serde_json::Value = serde_json::from_slice(frame.body).map_err(|_| invalid())?;
-        let text = |value: &serde_json::Value| value.as_str().map(String::from).ok_or_else(invalid);
-        for producer in data["producerDataSet"].as_array().ok_or_else(invalid)? {
-            let (client_id, group) = (text(&data["clientID"])?, text(&producer["groupName"])?);
-            let registration = Registration { connection, client_id, group };
-            if !self.registrations.contains(&registration) {
-                self.registrations.push(registration);
+    fn send(&mut self, request: &Frame<'_>, now: u64) -> Result<Packet, Refusal> {
+        if self.checks_topic_types {
+            topic_type::check(request, &self.topic_types, &self.topics, &self.settings)?;
+        }
+        if let Some(proxy) = &mut self.proxy {
+            proxy.subscribe(request);
+        }
+        let kept = self.fail_send_after.take();
+        let Self { settings, topics, store, halves, schedule, .. } = self;
+        SendProcessor { settings, topics, store, halves, schedule }.process(request, kept, now)
+    }
+
+    fn replies(&mut self) -> ReplyProcessor<'_> {
+        let Self { settings, topics, store, clients, .. } = self;
+        ReplyProcessor { settings, topics, store, clients }
+    }
+
+    fn check_halves(&mut self, is_due: impl Fn(&Half) -> bool, now: u64) -> usize {
+        let version = self.settings.version();
+        let mut asked = 0;
+        for half in self.halves.scan(is_due, &mut self.store, version) {
+            if let Some(group) = half.message.property(PGROUP)
+                && let Some(producer) = self.clients.producer(group, half.checks - 1)
+                && self.proxy.as_ref().is_none_or(|proxy| proxy.relays_check(&half.message))
+            {
+                self.clients.push(producer, half.check_request(now, &self.store, version));
+                asked += 1;
             }
         }
+        asked
+    }
+
+    fn register(&mut self, frame: &Frame<'_>, connection: ConnectionId) -> Result<Packet, Refusal> {
+        self.clients.register(frame, connection)?;
         if self.proxy.is_some() {
             return Ok(Packet::success().field("TRACE_ON", false));
         }
-        if self.version() < Version::V5_0_0 {
+        if self.settings.version() < Version::V5_0_0 {
             return Ok(Packet::success());
         }
         Ok(Packet::success().field("IS_SUPPORT_HEART_BEAT_V2", true).field("IS_SUB_CHANGE", true))
     }
 
     fn unregister(&mut self, frame: &Frame<'_>, from: ConnectionId) -> Result<Packet, Refusal> {
-        frame.fields.require("clientID")?;
-        let group = frame.fields.get("producerGroup");
-        self.registrations.retain(|known| known.connection != from || group != Some(&known.group));
+        self.clients.unregister(frame, from)?;
         self.drop_subscriptions();
         Ok(Packet::success())
+    }
+
+    fn drop_subscriptions(&mut self) {
+        if let Some(proxy) = &mut self.proxy {
+            proxy.drop_subscriptions(&self.clients);
+        }
     }
 }
 

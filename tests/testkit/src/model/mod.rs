@@ -25,6 +25,8 @@
 
 mod acl;
 mod broker;
+mod clients;
+mod dialect;
 mod message;
 mod name_server;
 mod packet;
@@ -36,15 +38,18 @@ mod settings;
 mod store;
 mod timer;
 mod topic_type;
+mod topics;
 mod transaction;
 
 pub use acl::{Acl, AclVersion};
-pub use broker::{Broker, ConnectionId, Context, Listing, Registration};
+pub use broker::{Broker, Context, Listing};
+pub use clients::{ConnectionId, Registration};
+pub use dialect::Dialect;
 pub use message::{Content, Message};
 pub use name_server::{FixedQueues, NameServer};
 pub use packet::Packet;
 pub use replication::Role;
-pub use settings::{Dialect, Settings};
+pub use settings::Settings;
 pub use timer::Scheduled;
 pub use topic_type::TopicType;
 pub use transaction::{Half, HalfState};

@@ -1,26 +1,42 @@
 //! Storing messages and batches (Java's `SendMessageProcessor`).
 
 use rmq_proto::frame::Frame;
-use rmq_proto::name::{self, DEFAULT_TOPIC, DLQ_PREFIX, NameError, RETRY_PREFIX};
+use rmq_proto::name::{DLQ_PREFIX, RETRY_PREFIX};
 use rmq_proto::{OffsetId, ResponseCode, Version, batch, properties};
 
 use super::message::is_batch;
 use super::packet::Refusal;
+use super::replication::interrupted;
 use super::store::Store;
-use super::{Broker, Content, Packet, release};
+use super::timer::{Schedule, due_time};
+use super::topics::Topics;
+use super::transaction::Halves;
+use super::{Content, Packet, Settings, release};
 
 const DEFAULT_MAX_RECONSUME_TIMES: u32 = 16;
 
-impl Broker {
-    pub(super) fn send(&mut self, request: &Frame<'_>, now: u64) -> Result<Packet, Refusal> {
-        self.check_topic_type(request)?;
-        self.subscribe(request);
-        let kept = self.fail_send_after.take();
+/// The parts of a broker that a send touches, borrowed for one request.
+pub(super) struct SendProcessor<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) topics: &'a mut Topics,
+    pub(super) store: &'a mut Store,
+    pub(super) halves: &'a mut Halves,
+    pub(super) schedule: &'a mut Schedule,
+}
+
+impl SendProcessor<'_> {
+    /// Given `kept`, it stores at most that many messages and then fails.
+    pub(super) fn process(
+        mut self,
+        request: &Frame<'_>,
+        kept: Option<usize>,
+        now: u64,
+    ) -> Result<Packet, Refusal> {
         let mut contents = Content::decode(request)?;
-        let queue_id = self.admit(request)?;
+        let queue_id = self.topics.admit(request, self.settings)?;
         contents.truncate(kept.unwrap_or(usize::MAX));
         if kept == Some(0) {
-            return Err(self.interrupted(false));
+            return Err(interrupted(false, self.version()));
         }
         let response = if is_batch(request) {
             self.store_batch(request, contents, queue_id)?
@@ -28,49 +44,10 @@ impl Broker {
             self.store_one(request, contents.remove(0), queue_id, now)?
         };
         if kept.is_some() {
-            return Err(self.interrupted(!is_batch(request)));
+            return Err(interrupted(!is_batch(request), self.version()));
         }
         let response = response.field("MSG_REGION", &self.settings.region);
         Ok(response.field("TRACE_ON", self.settings.trace_on))
-    }
-
-    /// Checks the topic, creating it if that is allowed, and gives the queue to store in.
-    pub(super) fn admit(&mut self, request: &Frame<'_>) -> Result<u32, Refusal> {
-        let fields = &request.fields;
-        fields.require("a")?;
-        let (topic, template) = (fields.require("b")?, fields.require("c")?);
-        let (wanted_queues, queue_id): (u32, i32) = (fields.parse("d")?, fields.parse("e")?);
-        let invalid = if self.version() >= release::V5_3_2 {
-            ResponseCode::INVALID_PARAMETER
-        } else {
-            ResponseCode::SYSTEM_ERROR
-        };
-        name::check_topic(topic).map_err(|error| match error {
-            NameError::Reserved => Refusal::new(
-                ResponseCode::NO_PERMISSION,
-                format!("Sending message to topic[{topic}] is forbidden."),
-            ),
-            _ => Refusal::new(invalid, format!("The specified topic is illegal: {error}")),
-        })?;
-
-        let offered = self.queue_count(template).filter(|_| template == DEFAULT_TOPIC);
-        let queues = (self.queue_count(topic))
-            .or(offered.map(|offered| offered.min(wanted_queues)))
-            .or(topic.starts_with(RETRY_PREFIX).then_some(1))
-            .ok_or_else(|| {
-                let remark = format!("topic[{topic}] not exist, apply first please!");
-                Refusal::new(ResponseCode::TOPIC_NOT_EXIST, remark)
-            })?;
-        self.create_topic(topic, queues);
-
-        // A negative id leaves the choice to the broker.
-        let queue_id = u32::try_from(queue_id).unwrap_or(0);
-        if queue_id >= queues {
-            let config = format!("TopicConfig [topicName={topic}, writeQueueNums={queues}]");
-            let remark = format!("request queueId[{queue_id}] is illegal, {config}");
-            return Err(Refusal::new(invalid, remark));
-        }
-        Ok(queue_id)
     }
 
     fn store_one(
@@ -84,7 +61,7 @@ impl Broker {
             && self.is_dead_letter(request)
         {
             (content.topic, queue_id) = ([DLQ_PREFIX, group].concat(), 0);
-            self.create_topic(&content.topic, 1);
+            self.topics.create(&content.topic, 1);
         }
         queue_id = self.priority_queue(&content).unwrap_or(queue_id);
         content.rewrite_properties(&[]);
@@ -104,9 +81,16 @@ impl Broker {
             response = response.field("transactionId", content.id());
         }
         let message = if content.property(properties::TRAN_MSG) == Some("true") {
-            self.store_half(content, queue_id, 0)
-        } else if let Some((lane, due)) = self.due_time(&content, now)? {
-            let scheduled = self.schedule(content, queue_id, lane, due);
+            self.halves.add(content, queue_id, 0, self.store)
+        } else if let Some((lane, due)) = due_time(&content, now, self.version())? {
+            let scheduled = self.schedule.add(
+                content,
+                queue_id,
+                lane,
+                due,
+                self.store,
+                self.settings.version(),
+            );
             if let Some(handle) = &scheduled.recall_handle {
                 response = response.field("recallHandle", handle);
             }
@@ -164,10 +148,14 @@ impl Broker {
         Ok(located(Packet::success(), &places, queue_id))
     }
 
+    fn version(&self) -> Version {
+        self.settings.version()
+    }
+
     /// A priority overrides the queue that the request names.
     fn priority_queue(&self, content: &Content) -> Option<u32> {
         let priority: u32 = content.property("_SYS_MSG_PRIORITY_")?.parse().ok()?;
-        let last = self.queue_count(&content.topic)?.checked_sub(1)?;
+        let last = self.topics.queue_count(&content.topic, self.settings)?.checked_sub(1)?;
         (self.version() >= release::V5_5_1).then_some(priority.min(last))
     }
 

@@ -1,22 +1,6 @@
 use rmq_proto::Version;
-use rmq_proto::frame::Format;
 
-use super::Acl;
-
-/// Which release a server acts as, and how it spells its headers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Dialect {
-    /// The version that it announces, and whose behaviour it has. The default is 5.3.3.
-    pub version: Version,
-    /// The format of the headers that it writes. The default is JSON, as on real servers.
-    pub format: Format,
-}
-
-impl Default for Dialect {
-    fn default() -> Self {
-        Self { version: Version::V5_3_3, format: Format::Json }
-    }
-}
+use super::{Acl, Dialect};
 
 /// How a broker is set up.
 #[derive(Debug, Clone)]
@@ -51,5 +35,11 @@ impl Default for Settings {
             region: "DefaultRegion".into(),
             trace_on: true,
         }
+    }
+}
+
+impl Settings {
+    pub(super) fn version(&self) -> Version {
+        self.dialect.version
     }
 }

@@ -6,8 +6,8 @@ use rmq_proto::properties::{DELAY, TIMER_DELAY_MS, TIMER_DELIVER_MS};
 use rmq_proto::{RecallHandle, ResponseCode, Version};
 
 use super::packet::Refusal;
-use super::store::Lane;
-use super::{Broker, Content, Message, Packet, release};
+use super::store::{Lane, Store};
+use super::{Content, Message, Packet, Settings, release};
 
 const LEVEL_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
@@ -26,72 +26,51 @@ pub struct Scheduled {
     pub recall_handle: Option<String>,
 }
 
-impl Broker {
-    /// The messages that wait for their time.
-    pub fn scheduled(&self) -> &[Scheduled] {
-        &self.scheduled
+/// The messages that wait for their time, in the order that they were stored.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Schedule {
+    waiting: Vec<Scheduled>,
+}
+
+impl Schedule {
+    pub(super) fn waiting(&self) -> &[Scheduled] {
+        &self.waiting
     }
 
-    /// Delivers the scheduled messages that are due at `now`, earliest first.
-    pub fn deliver_due(&mut self, now: u64) {
-        let mut due: Vec<_> = self.scheduled.extract_if(.., |item| item.due <= now).collect();
+    pub(super) fn deliver_due(&mut self, now: u64, store: &mut Store) {
+        let mut due: Vec<_> = self.waiting.extract_if(.., |item| item.due <= now).collect();
         due.sort_by_key(|item| item.due);
         for Scheduled { message, .. } in due {
-            self.store.deliver(message.content, message.queue_id);
+            store.deliver(message.content, message.queue_id);
         }
     }
 
-    /// Where a message waits and until when, or `None` to deliver it at once.
-    pub(super) fn due_time(
-        &self,
-        content: &Content,
-        now: u64,
-    ) -> Result<Option<(Lane, u64)>, Refusal> {
-        let illegal = || {
-            let remark = format!(
-                "timer message illegal, the delay time should not be bigger than \
-                 the max delay {MAX_TIMER_MILLIS}ms"
-            );
-            Refusal::new(ResponseCode::MESSAGE_ILLEGAL, remark)
-        };
-        let number =
-            |name| content.property(name).map(str::parse::<u64>).transpose().map_err(|_| illegal());
-        if let Some(level @ 1..) = number(DELAY)? {
-            let level = level.min(LEVEL_SECONDS.len() as u64) as usize;
-            return Ok(Some((Lane::DelayLevel(level), now + LEVEL_SECONDS[level - 1] * 1000)));
-        }
-        if self.version() < Version::V5_0_0 {
-            return Ok(None);
-        }
-        let seconds = number("TIMER_DELAY_SEC")?.map(|seconds| seconds.saturating_mul(1000));
-        let delay = seconds.or(number(TIMER_DELAY_MS)?);
-        match delay.map(|delay| now.saturating_add(delay)).or(number(TIMER_DELIVER_MS)?) {
-            Some(due) if due > now + MAX_TIMER_MILLIS => Err(illegal()),
-            Some(due) if due > now => Ok(Some((Lane::Timers, due))),
-            _ => Ok(None),
-        }
-    }
-
-    pub(super) fn schedule(
+    pub(super) fn add(
         &mut self,
         content: Content,
         queue_id: u32,
         lane: Lane,
         due: u64,
+        store: &mut Store,
+        version: Version,
     ) -> &Scheduled {
-        let recall_handle =
-            (lane == Lane::Timers && self.version() >= release::V5_3_2).then(|| {
-                let (topic, broker, id) = (&content.topic, self.name(), content.id());
-                BASE64_URL_SAFE.encode(format!("v1 {topic} {broker} {due} {id}"))
-            });
-        let message = self.store.append(content, queue_id, lane);
-        self.scheduled.push(Scheduled { message, due, recall_handle });
-        &self.scheduled[self.scheduled.len() - 1]
+        let recall_handle = (lane == Lane::Timers && version >= release::V5_3_2).then(|| {
+            let (topic, broker, id) = (&content.topic, &store.broker, content.id());
+            BASE64_URL_SAFE.encode(format!("v1 {topic} {broker} {due} {id}"))
+        });
+        let message = store.append(content, queue_id, lane);
+        self.waiting.push(Scheduled { message, due, recall_handle });
+        &self.waiting[self.waiting.len() - 1]
     }
 
-    pub(super) fn recall(&mut self, request: &Frame<'_>, now: u64) -> Result<Packet, Refusal> {
+    pub(super) fn recall(
+        &mut self,
+        request: &Frame<'_>,
+        now: u64,
+        settings: &Settings,
+    ) -> Result<Packet, Refusal> {
         let refusal = |code, why| Refusal::new(code, format!("recall failed, {why}"));
-        if !self.settings.recall {
+        if !settings.recall {
             return Err(refusal(ResponseCode::NO_PERMISSION, "operation is forbidden"));
         }
         let handle = request.fields.require("recallHandle")?.parse::<RecallHandle>();
@@ -100,8 +79,39 @@ impl Broker {
             return Err(refusal(ILLEGAL_OPERATION, "topic not match"));
         }
         let is_it = |item: &Scheduled| item.recall_handle.as_deref() == Some(handle.as_str());
-        let index = self.scheduled.iter().position(|item| is_it(item) && item.due > now);
+        let index = self.waiting.iter().position(|item| is_it(item) && item.due > now);
         let index = index.ok_or_else(|| refusal(ILLEGAL_OPERATION, "timestamp invalid"))?;
-        Ok(Packet::success().field("msgId", self.scheduled.remove(index).message.id()))
+        Ok(Packet::success().field("msgId", self.waiting.remove(index).message.id()))
+    }
+}
+
+/// Where a message waits and until when, or `None` to deliver it at once.
+pub(super) fn due_time(
+    content: &Content,
+    now: u64,
+    version: Version,
+) -> Result<Option<(Lane, u64)>, Refusal> {
+    let illegal = || {
+        let remark = format!(
+            "timer message illegal, the delay time should not be bigger than \
+                 the max delay {MAX_TIMER_MILLIS}ms"
+        );
+        Refusal::new(ResponseCode::MESSAGE_ILLEGAL, remark)
+    };
+    let number =
+        |name| content.property(name).map(str::parse::<u64>).transpose().map_err(|_| illegal());
+    if let Some(level @ 1..) = number(DELAY)? {
+        let level = level.min(LEVEL_SECONDS.len() as u64) as usize;
+        return Ok(Some((Lane::DelayLevel(level), now + LEVEL_SECONDS[level - 1] * 1000)));
+    }
+    if version < Version::V5_0_0 {
+        return Ok(None);
+    }
+    let seconds = number("TIMER_DELAY_SEC")?.map(|seconds| seconds.saturating_mul(1000));
+    let delay = seconds.or(number(TIMER_DELAY_MS)?);
+    match delay.map(|delay| now.saturating_add(delay)).or(number(TIMER_DELIVER_MS)?) {
+        Some(due) if due > now + MAX_TIMER_MILLIS => Err(illegal()),
+        Some(due) if due > now => Ok(Some((Lane::Timers, due))),
+        _ => Ok(None),
     }
 }

@@ -1,5 +1,6 @@
 //! The kinds of topic, and a proxy's check of them (Java's `TopicMessageType`).
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use rmq_proto::frame::Frame;
@@ -8,7 +9,8 @@ use rmq_proto::properties::{self, DELAY, TIMER_DELAY_MS, TIMER_DELIVER_MS, TRAN_
 use rmq_proto::{ResponseCode, Version};
 
 use super::packet::Refusal;
-use super::{Broker, release};
+use super::topics::Topics;
+use super::{Settings, release};
 
 /// A 5.x topic's `message.type`. Only a proxy enforces it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -59,25 +61,29 @@ impl fmt::Display for TopicType {
     }
 }
 
-impl Broker {
-    pub(super) fn check_topic_type(&self, send: &Frame<'_>) -> Result<(), Refusal> {
-        let field = |name| send.fields.get(name).unwrap_or_default();
-        let topic = field("b");
-        let is_exempt = topic.starts_with(RETRY_PREFIX) || topic.starts_with(DLQ_PREFIX);
-        if !self.checks_topic_types || is_exempt {
-            return Ok(());
-        }
-        let actual = TopicType::called_for(field("i"), self.version());
-        let declared = self.topic_types.get(topic).copied().unwrap_or_default();
-        let expected = match self.queue_count(topic).map(|_| declared) {
-            Some(expected) if expected == actual || expected == TopicType::Mixed => return Ok(()),
-            Some(expected) => expected.to_string(),
-            None => "UNSPECIFIED".into(),
-        };
-        let remark = format!(
-            "TopicMessageType validate failed, the expected type is {expected}, \
-             but actual type is {actual}"
-        );
-        Err(Refusal::new(ResponseCode::MESSAGE_ILLEGAL, remark))
+/// Refuses a send that does not fit its topic's type.
+pub(super) fn check(
+    send: &Frame<'_>,
+    types: &BTreeMap<String, TopicType>,
+    topics: &Topics,
+    settings: &Settings,
+) -> Result<(), Refusal> {
+    let field = |name| send.fields.get(name).unwrap_or_default();
+    let topic = field("b");
+    let is_exempt = topic.starts_with(RETRY_PREFIX) || topic.starts_with(DLQ_PREFIX);
+    if is_exempt {
+        return Ok(());
     }
+    let actual = TopicType::called_for(field("i"), settings.version());
+    let declared = types.get(topic).copied().unwrap_or_default();
+    let expected = match topics.queue_count(topic, settings).map(|_| declared) {
+        Some(expected) if expected == actual || expected == TopicType::Mixed => return Ok(()),
+        Some(expected) => expected.to_string(),
+        None => "UNSPECIFIED".into(),
+    };
+    let remark = format!(
+        "TopicMessageType validate failed, the expected type is {expected}, \
+             but actual type is {actual}"
+    );
+    Err(Refusal::new(ResponseCode::MESSAGE_ILLEGAL, remark))
 }
