@@ -188,9 +188,6 @@ impl Broker {
     /// Gives the number of requests that now wait in [`poll_push`](Self::poll_push). A half whose
     /// group has no registered producer uses up a check all the same.
     pub fn check_transactions(&mut self, now: u64) -> usize {
-        if self.role == Role::Replica {
-            return 0;
-        }
         self.check_halves(|_| true, now)
     }
 
@@ -270,6 +267,9 @@ impl Broker {
     }
 
     fn check_halves(&mut self, is_due: impl Fn(&Half) -> bool, now: u64) -> usize {
+        if self.role == Role::Replica {
+            return 0;
+        }
         let version = self.settings.version();
         let mut asked = 0;
         for half in self.halves.scan(is_due, &mut self.store, version) {

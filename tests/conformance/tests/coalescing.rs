@@ -1,0 +1,91 @@
+//! What the task puts off, to share writes and wake-ups, is put off for a moment only.
+
+use std::io;
+use std::net::SocketAddr;
+use std::task::Waker;
+use std::time::Duration;
+
+use rmq_testkit::{Cluster, Reply, RequestCode};
+use rmq_tokio::driver::{self, Runtime};
+use rmq_tokio::{Message, Producer, Tokio};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+const TOPIC: &str = "orders";
+const MILLISECOND: Duration = Duration::from_millis(1);
+
+/// What it is to wake later never gets its turn, as behind a task that keeps its thread.
+#[derive(Clone)]
+struct Hogged(Tokio);
+
+impl Runtime for Hogged {
+    type Socket = rmq_tokio::Socket;
+
+    fn wake_later(&self, _: &Waker) -> bool {
+        true
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.spawn(task);
+    }
+
+    fn spawn_blocking(&self, job: impl FnOnce() + Send + 'static) {
+        self.0.spawn_blocking(job);
+    }
+
+    async fn connect(&self, address: SocketAddr) -> io::Result<Self::Socket> {
+        self.0.connect(address).await
+    }
+
+    fn sleep_until(&self, deadline: std::time::Instant) -> impl Future<Output = ()> + Send {
+        self.0.sleep_until(deadline)
+    }
+
+    fn now(&self) -> std::time::Instant {
+        self.0.now()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_hear_soon_though_the_runtime_never_gets_to_them() {
+    let cluster = Cluster::builder().topic(TOPIC, 4).start_in_memory();
+    let runtime = Hogged(Tokio::current().unwrap());
+    let producer = driver::Producer::with_runtime(cluster.config("shop"), runtime).unwrap();
+    let mut callers = JoinSet::new();
+    for _ in 0..16 {
+        let producer = producer.clone();
+        callers.spawn(async move {
+            let began = Instant::now();
+            for _ in 0..10 {
+                producer.send(Message::new(TOPIC, "paid").key("order")).await.unwrap();
+            }
+            began.elapsed() / 10
+        });
+    }
+    let slowest = callers.join_all().await.into_iter().max().unwrap();
+    assert!((MILLISECOND..20 * MILLISECOND).contains(&slowest), "{slowest:?}");
+    producer.close().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_waits_for_a_brokers_queue_once_and_briefly() {
+    let cluster = Cluster::builder().topic(TOPIC, 4).start_in_memory();
+    let producer = Producer::connect(cluster.config("shop").merge(false)).await.unwrap();
+    let (broker, message) = (cluster.broker("a"), || Message::new(TOPIC, "paid"));
+    let timed_send = async || {
+        let began = Instant::now();
+        producer.send(message()).await.unwrap();
+        began.elapsed()
+    };
+    broker.script(RequestCode::SEND, [Reply::normal().after(MILLISECOND)]);
+    timed_send().await;
+
+    // One request queues for long, and the broker stalls with twenty behind it.
+    broker.script(RequestCode::SEND, [Reply::normal().after(10 * MILLISECOND)]);
+    broker.script(RequestCode::SEND, vec![Reply::normal().held(); 20]);
+    let mut deliveries = [(); 21].map(|()| producer.try_enqueue(message()).unwrap());
+    (&mut deliveries[0]).await.unwrap();
+
+    assert_eq!(timed_send().await, MILLISECOND);
+    assert_eq!(timed_send().await, Duration::ZERO);
+}
