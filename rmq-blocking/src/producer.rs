@@ -1,5 +1,6 @@
 //! The blocking handle: each method waits for its async twin.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,8 +52,7 @@ impl Producer {
     /// Sends a message and waits for the broker's receipt. Its deadline starts now.
     pub fn send(&self, message: Message) -> Result<Receipt, SendError> {
         let Handle(inner) = or_refuse!(self.0, [message]);
-        // Ordering keys part their callers among the queues.
-        let waking = message.get_ordering_key().map_or(Waking::Together, |_| Waking::Singly);
+        let waking = waking(&message);
         inner.runtime().block_on_with(inner.send(message), waking)
     }
 
@@ -220,6 +220,18 @@ impl Producer {
     fn delivery(&self, inner: driver::Delivery) -> Delivery {
         Delivery(self.0.sibling((inner, self.reactor().clone())))
     }
+}
+
+/// Delayed messages go alone, and ordering keys part their callers among the queues.
+fn waking(message: &Message) -> Waking {
+    if message.get_ordering_key().is_some()
+        || message.get_delay_level().is_some()
+        || message.get_delay().is_some()
+        || message.get_deliver_at().is_some()
+    {
+        return Waking::Singly;
+    }
+    Waking::Together(BuildHasherDefault::<DefaultHasher>::new().hash_one(message.topic()))
 }
 
 impl Drop for Handle {

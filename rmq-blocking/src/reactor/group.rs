@@ -28,8 +28,8 @@ fn with_polls<T>(access: impl FnOnce(&mut Polls) -> T) -> Option<T> {
 /// How a follower is woken.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Waking {
-    /// With its group, since it is likely to share their request.
-    Together,
+    /// With its group, if theirs is the topic with this hash: it is likely to share their request.
+    Together(u64),
     Singly,
 }
 
@@ -55,32 +55,31 @@ impl Group {
     }
 }
 
-/// The group that new callers join.
+/// The group that new callers join, and the topic of the first to do so.
 #[derive(Default)]
-pub(super) struct OpenGroup(Mutex<Group>);
+pub(super) struct OpenGroup(Mutex<Option<(u64, Group)>>);
 
 impl OpenGroup {
-    pub(super) fn join(&self) -> Group {
-        lock(&self.0).clone()
+    pub(super) fn join(&self, waking: Waking) -> Option<Group> {
+        let Waking::Together(topic) = waking else { return None };
+        let mut open = lock(&self.0);
+        let (shared_topic, group) = open.get_or_insert_with(|| (topic, Group::default()));
+        (*shared_topic == topic).then(|| group.clone())
     }
 
     /// Puts off this thread's notifications until the guard is dropped, which opens a new group.
     pub(super) fn begin_poll(&self) -> PollGuard<'_> {
         with_polls(|polls| polls.depth += 1);
-        PollGuard(&self.0)
+        PollGuard(self)
     }
 }
 
 /// Lives while a thread polls tasks.
-pub(super) struct PollGuard<'a>(&'a Mutex<Group>);
+pub(super) struct PollGuard<'a>(&'a OpenGroup);
 
 impl Drop for PollGuard<'_> {
     fn drop(&mut self) {
-        let mut open = lock(self.0);
-        if Arc::strong_count(&open.0) > 1 || open.0.get().is_some() {
-            *open = Group::default();
-        }
-        drop(open);
+        *lock(&self.0.0) = None;
         with_polls(|polls| {
             polls.depth -= 1;
             polls.due.drain(..).for_each(Group::notify_now);

@@ -65,8 +65,7 @@ impl Scheduler {
 
     /// Waits for a future, as the leader unless there is one already.
     pub(super) fn block_on<F: Future>(&self, mut future: Pin<&mut F>, waking: Waking) -> F::Output {
-        let group = (waking == Waking::Together).then(|| self.group.join());
-        let caller = Arc::new(CallerWaker::new(self.waker.clone(), group));
+        let caller = Arc::new(CallerWaker::new(self.waker.clone(), self.group.join(waking)));
         let waker = Waker::from(caller.clone());
         loop {
             // The future runs interceptors and compresses, so a leader never polls it.

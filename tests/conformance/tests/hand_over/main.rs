@@ -106,7 +106,7 @@ impl Producer {
                 self.inbox.send(message.clone());
                 message.receive().await
             }),
-            Waking::Together,
+            Waking::Together(0),
         )
     }
 
