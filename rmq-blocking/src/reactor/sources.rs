@@ -79,11 +79,15 @@ impl Sources {
         }
 
         let timer = Timer(self, (deadline, self.next_id()));
+        let mut waker = None::<Waker>;
         poll_fn(|cx| {
             if Instant::now() >= deadline {
                 return Poll::Ready(());
             }
-            lock(&self.timers).insert(timer.1, cx.waker().clone());
+            // The entry stays until it is due.
+            if waker.as_ref().is_none_or(|old| !old.will_wake(cx.waker())) {
+                lock(&self.timers).insert(timer.1, waker.insert(cx.waker().clone()).clone());
+            }
             Poll::Pending
         })
         .await;

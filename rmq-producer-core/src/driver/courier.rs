@@ -1,9 +1,12 @@
-//! Waking many callers in one go, on a runtime that has a cheap moment for that.
+//! When callers are told: at once, or many in one go on a runtime that has a cheap moment for that.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
+use std::time::Instant;
 
+use super::deferrals::Deferrals;
+use super::host::Host;
 use super::inbox::{AnswerSender, Completion};
 use super::outcomes::deliver;
 use super::shared::Shared;
@@ -17,7 +20,7 @@ const STREAM: usize = 32;
 
 /// Whom a turn's mail is for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Audience {
+enum Audience {
     Few,
     /// Callers who each wait for their own outcome.
     Crowd,
@@ -33,13 +36,14 @@ pub(super) struct Mail {
 }
 
 impl Mail {
-    pub(super) fn len(&self) -> usize {
+    #[inline]
+    fn len(&self) -> usize {
         self.settled.len() + self.answers.len()
     }
 
     /// Goes by its first few items.
     #[inline]
-    pub(super) fn audience(&self) -> Audience {
+    fn audience(&self) -> Audience {
         let awaited = || self.settled.iter().take(CROWD).filter(|it| it.is_awaited).count();
         match self.len() {
             CROWD.. if self.answers.len() + awaited() >= CROWD => Audience::Crowd,
@@ -48,56 +52,109 @@ impl Mail {
         }
     }
 
-    pub(super) fn deliver(&mut self, shared: &Arc<Shared>) {
-        if !self.settled.is_empty() {
-            deliver(shared, &mut self.settled);
-        }
+    fn deliver(&mut self, shared: &Arc<Shared>) {
+        deliver(shared, &mut self.settled);
         if !self.answers.is_empty() {
             self.answers.drain(..).for_each(|(sender, answer)| drop(sender.send(answer)));
         }
     }
 }
 
-/// Delivers one turn's mail when the runtime wakes it, or else at the task's next turn.
-pub(super) struct Courier {
-    bag: Arc<Bag>,
-    waker: Waker,
-    may_have_mail: bool,
+/// Mail that is delivered when the runtime wakes it. It stays locked until all is delivered, so
+/// that later mail cannot overtake. Callers never take this lock.
+struct Deferred {
+    mail: Mutex<Mail>,
+    shared: Arc<Shared>,
 }
 
-/// It stays locked until all is delivered, so that later mail cannot overtake. Callers never take
-/// this lock.
-struct Bag(Mutex<Mail>, Arc<Shared>);
-
-impl Wake for Bag {
+impl Wake for Deferred {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        lock(&self.0).deliver(&self.1);
+        lock(&self.mail).deliver(&self.shared);
     }
+}
+
+pub(super) struct Courier {
+    /// Empty between turns.
+    pub(super) mail: Mail,
+    deferred: Arc<Deferred>,
+    has_deferred_mail: bool,
+    deferrals: Deferrals,
+    /// Who was last told.
+    audience: Audience,
 }
 
 impl Courier {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        let bag = Arc::new(Bag(Mutex::default(), shared));
-        Self { waker: bag.clone().into(), bag, may_have_mail: false }
+        Self {
+            mail: Mail::default(),
+            deferred: Arc::new(Deferred { mail: Mutex::default(), shared }),
+            has_deferred_mail: false,
+            deferrals: Deferrals::default(),
+            audience: Audience::Few,
+        }
     }
 
-    /// Takes all of `mail`, and gives the waker that delivers it.
-    pub(super) fn take(&mut self, mail: &mut Mail) -> &Waker {
-        self.finish();
-        std::mem::swap(&mut *lock(&self.bag.0), mail);
-        self.may_have_mail = true;
-        &self.waker
-    }
-
-    /// Returns when all that it has taken is delivered.
     #[inline]
+    pub(super) fn begin_turn(&mut self, now: Instant) {
+        self.deferrals.begin_turn(now);
+    }
+
+    /// Delivers the turn's mail, or leaves that to the runtime. Returns how much there was.
+    pub(super) fn dispatch(&mut self, now: Instant, host: &impl Host) -> usize {
+        self.deliver_deferred();
+        let count = self.mail.len();
+        if count == 0 {
+            return 0;
+        }
+        self.audience = self.mail.audience();
+        let defer = || {
+            std::mem::swap(&mut *lock(&self.deferred.mail), &mut self.mail);
+            self.has_deferred_mail = true;
+            host.wake_later(&self.deferred.clone().into())
+        };
+        if !(self.audience == Audience::Crowd && self.deferrals.try_defer(now, defer)) {
+            self.deliver_deferred();
+            self.mail.deliver(&self.deferred.shared);
+        }
+        count
+    }
+
+    /// Returns when all is delivered. Nothing more of this turn is left to the runtime.
     pub(super) fn finish(&mut self) {
-        if std::mem::take(&mut self.may_have_mail) {
-            self.waker.wake_by_ref();
+        self.deliver_deferred();
+        if self.audience == Audience::Crowd {
+            self.audience = Audience::Few;
+        }
+    }
+
+    /// Has the runtime wake the task after a crowd that has been told. Returns whether it will.
+    pub(super) fn wake_after_crowd(
+        &mut self,
+        now: Instant,
+        host: &impl Host,
+        task: &Waker,
+    ) -> bool {
+        self.audience == Audience::Crowd && self.deferrals.try_defer(now, || host.wake_later(task))
+    }
+
+    #[inline]
+    pub(super) fn has_told_stream(&self) -> bool {
+        self.audience == Audience::Stream
+    }
+
+    #[inline]
+    pub(super) fn next_timeout(&self) -> Option<Instant> {
+        self.deferrals.next_timeout()
+    }
+
+    #[inline]
+    fn deliver_deferred(&mut self) {
+        if std::mem::take(&mut self.has_deferred_mail) {
+            self.deferred.wake_by_ref();
         }
     }
 }

@@ -14,9 +14,8 @@ use super::alarm::{Alarm, Judgement};
 use super::checker::Checker;
 use super::coalescer::{Coalescer, Findings, Plan};
 use super::connect::{Connector, Stream};
-use super::courier::{Audience, Courier, Mail};
+use super::courier::Courier;
 use super::credentials::Renewal;
-use super::deferrals::Deferrals;
 use super::host::Host;
 use super::inbox::{AnswerSender, Command, Completion, Likeness, Need};
 use super::links::Links;
@@ -53,12 +52,7 @@ pub(super) struct Task<H: Host> {
     /// The message that was last taken, by which the task tells whether its like is held up.
     newest: Option<(MessageKey, Likeness)>,
     coalescer: Coalescer,
-    /// Empty between turns; kept for its capacity.
-    mail: Mail,
     courier: Courier,
-    deferrals: Deferrals,
-    /// Who was last told.
-    audience: Audience,
     /// How many more bodies may be compressed at once.
     idle_compressors: usize,
     wall_clock_due: Instant,
@@ -76,12 +70,12 @@ impl<H: Host> Future for Task<H> {
     /// One round of input, decisions and output. If that leaves more to do the task wakes itself,
     /// so callers run in between, and their messages share the next write.
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if self.audience == Audience::Stream && self.coalescer.is_expecting_more() {
+        if self.courier.has_told_stream() && self.coalescer.is_expecting_more() {
             self.host.give_way();
         }
         let (now, task) = (self.host.threads().now(), &mut *self);
         task.machine.set_now(now);
-        task.deferrals.begin_turn(now);
+        task.courier.begin_turn(now);
         let timeout = task.timeout.filter(|_| task.machine.has_requests_in_flight());
         let judgement = task.alarm.begin_turn(now, timeout);
 
@@ -92,31 +86,17 @@ impl<H: Host> Future for Task<H> {
         if judgement != Judgement::NotYet {
             task.machine.expire();
         }
-        let plan = task.coalescer.plan(
-            now,
-            Findings {
-                has_outcomes_and_sends: task.machine.has_outcomes() && task.machine.may_send(),
-                queue: task.machine.queue_at_broker(),
-                ..found
-            },
-        );
-        if plan == Plan::Write {
-            task.machine.advance();
-        }
-        task.transmit();
-        if plan == Plan::Write && !task.machine.may_send() {
-            task.coalescer.wrote(now, task.machine.queue_at_broker());
-        }
+        let plan = task.write(now, found);
         let (has_work, timeout) = task.report(now, (plan != Plan::Yield).then_some(waker));
         if task.is_closed {
             return Poll::Ready(());
         }
-        let is_deferred = (plan, task.audience) == (Plan::Yield, Audience::Crowd)
-            && task.deferrals.try_defer(now, || task.host.wake_later(cx.waker()));
+        let is_deferred =
+            plan == Plan::Yield && task.courier.wake_after_crowd(now, &task.host, cx.waker());
         if has_work && !is_deferred {
             cx.waker().wake_by_ref();
         }
-        let timeout = earlier(timeout, task.deferrals.next_timeout());
+        let timeout = earlier(timeout, task.courier.next_timeout());
         task.alarm.set(cx, timeout, |deadline| task.host.sleep_until(deadline));
         Poll::Pending
     }
@@ -153,9 +133,6 @@ impl<H: Host> Task<H> {
             answers: FxHashMap::default(),
             newest: None,
             coalescer: Coalescer::default(),
-            mail: Mail::default(),
-            deferrals: Deferrals::default(),
-            audience: Audience::Few,
             idle_compressors: std::thread::available_parallelism().map_or(1, NonZero::get),
             is_closed: false,
         }
@@ -256,8 +233,23 @@ impl<H: Host> Task<H> {
         }
     }
 
-    /// Comes before the report, so that brokers work while callers are being told.
-    fn transmit(&mut self) {
+    /// Sends what can be sent, unless more is worth waiting for. It comes before the report, so that
+    /// brokers work while callers are being told.
+    fn write(&mut self, now: Instant, found: Findings) -> Plan {
+        let has_outcomes_and_sends = self.machine.has_outcomes() && self.machine.may_send();
+        let queue = self.machine.queue_at_broker();
+        let plan = self.coalescer.plan(now, Findings { has_outcomes_and_sends, queue, ..found });
+        if plan == Plan::Write {
+            self.machine.advance();
+        }
+        self.carry_out_io();
+        if plan == Plan::Write && !self.machine.may_send() {
+            self.coalescer.wrote(now, self.machine.queue_at_broker());
+        }
+        plan
+    }
+
+    fn carry_out_io(&mut self) {
         while let Some(io) = self.machine.poll_io() {
             match io {
                 Io::Connect { connection, address, broker } => {
@@ -305,16 +297,14 @@ impl<H: Host> Task<H> {
         if !logs.is_empty() {
             self.shared.log(logs);
         }
-        if let Some(spent) = Some(self.machine.leftovers().1).filter(|it| it.bytes() > 0) {
+        let (_, spent) = self.machine.leftovers();
+        if spent.bytes() > 0 {
             self.shared.discard_spent(spent, retained);
         }
         self.tell(now);
         if !called.is_empty() {
             // One of them may run next on this thread and keep it, with no other thread awake.
             self.courier.finish();
-            if self.audience == Audience::Crowd {
-                self.audience = Audience::Few;
-            }
             called.into_iter().for_each(|waiter| drop(waiter.send(())));
         }
         while let Some(event) = self.machine.poll_event() {
@@ -333,25 +323,15 @@ impl<H: Host> Task<H> {
         (has_work, others.into_iter().fold(self.timeout, earlier))
     }
 
-    /// Tells outcomes and answers, or leaves that to the runtime.
     fn tell(&mut self, now: Instant) {
-        self.courier.finish();
-        self.machine.take_settled(&mut self.mail.settled);
+        let mail = &mut self.courier.mail;
+        self.machine.take_settled(&mut mail.settled);
         #[cfg(feature = "metrics")]
-        self.mail.settled.iter().for_each(|it| self.meter.count(&self.shared, now, it));
+        mail.settled.iter().for_each(|it| self.meter.count(&self.shared, now, it));
         while let Some((call, result)) = self.machine.poll_answer() {
-            self.mail.answers.extend(self.answers.remove(&call).map(|sender| (sender, result)));
+            mail.answers.extend(self.answers.remove(&call).map(|sender| (sender, result)));
         }
-        if self.mail.len() == 0 {
-            return;
-        }
-        self.coalescer.told(self.mail.len());
-        self.audience = self.mail.audience();
-        let defer = || self.host.wake_later(self.courier.take(&mut self.mail));
-        if !(self.audience == Audience::Crowd && self.deferrals.try_defer(now, defer)) {
-            self.courier.finish();
-            self.mail.deliver(&self.shared);
-        }
+        self.coalescer.told(self.courier.dispatch(now, &self.host));
     }
 
     fn start_compression(&mut self) {

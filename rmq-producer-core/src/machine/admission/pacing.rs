@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::machine::common::millis;
+
 /// Rates are measured over spans of this length.
 const SPAN: Duration = Duration::from_millis(100);
 /// A backlog may take this part of the timeout at the measured rate. More would only take memory.
@@ -27,7 +29,7 @@ impl Backlog {
     /// messages would starve large ones.
     #[inline]
     pub(super) fn has_room(&self, now: Instant, timeout: Duration, least: usize) -> bool {
-        let millis = timeout.as_secs() * 1000 + u64::from(timeout.subsec_millis());
+        let millis = millis(timeout);
         if self.weight <= least.max((UNPROVEN * millis) as usize) {
             return true;
         }

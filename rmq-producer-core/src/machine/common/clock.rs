@@ -21,14 +21,14 @@ impl WallClock {
     /// Milliseconds since the epoch at `instant`.
     #[inline]
     pub(crate) fn epoch_millis(&self, instant: Instant) -> u64 {
-        let since_epoch = self.since_epoch_at(instant);
-        since_epoch.as_secs() * 1000 + u64::from(since_epoch.subsec_millis())
+        millis(self.since_epoch_at(instant))
     }
 
-    /// When the millisecond that `instant` lies in is over.
-    pub(crate) fn next_millisecond(&self, instant: Instant) -> Instant {
-        let gone = self.since_epoch_at(instant).subsec_nanos() % 1_000_000;
-        instant + Duration::from_nanos((1_000_000 - gone).into())
+    /// The same, and when that millisecond is over.
+    pub(crate) fn millisecond(&self, instant: Instant) -> (u64, Instant) {
+        let since_epoch = self.since_epoch_at(instant);
+        let left = 1_000_000 - since_epoch.subsec_nanos() % 1_000_000;
+        (millis(since_epoch), instant + Duration::from_nanos(left.into()))
     }
 
     #[inline]
@@ -39,4 +39,10 @@ impl WallClock {
             self.since_epoch.saturating_sub(self.anchor - instant)
         }
     }
+}
+
+/// With no 128-bit arithmetic.
+#[inline]
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_secs() * 1000 + u64::from(duration.subsec_millis())
 }

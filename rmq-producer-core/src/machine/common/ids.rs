@@ -37,8 +37,9 @@ impl IdSource {
                 id.with_counter(self.last as u16)
             }
             _ => {
-                let id = self.next_at(wall.epoch_millis(now));
-                self.latest = Some((id, wall.next_millisecond(now)));
+                let (epoch_millis, until) = wall.millisecond(now);
+                let id = self.next_at(epoch_millis);
+                self.latest = Some((id, until));
                 id
             }
         }

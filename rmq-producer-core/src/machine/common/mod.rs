@@ -12,7 +12,7 @@ mod timers;
 use std::sync::Arc;
 use std::time::Instant;
 
-pub(crate) use self::clock::{LATEST_MILLIS, WallClock};
+pub(crate) use self::clock::{LATEST_MILLIS, WallClock, millis};
 pub(crate) use self::feedback::{Change, Feedback, Load, Notice, Size};
 pub(crate) use self::half::{Half, TransactionId};
 pub(crate) use self::ids::IdSource;

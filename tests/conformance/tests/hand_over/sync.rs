@@ -121,10 +121,6 @@ pub(crate) struct OnceLock<T> {
 }
 
 impl<T: Copy> OnceLock<T> {
-    pub(crate) fn get(&self) -> Option<T> {
-        *lock(&self.value)
-    }
-
     pub(crate) fn set(&self, value: T) -> Option<T> {
         let old = lock(&self.value).replace(value);
         self.is_set.notify_all();
