@@ -29,10 +29,12 @@ impl Spent {
         self.messages.push(message);
     }
 
+    #[cfg(feature = "driver")]
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
 
+    #[cfg(feature = "driver")]
     pub(crate) fn append(&mut self, other: &mut Self) {
         self.bodies.append(&mut other.bodies);
         self.messages.append(&mut other.messages);
