@@ -62,6 +62,10 @@ impl driver::Socket for Socket {
         self.is_drained = false;
     }
 
+    fn set_low_water_mark(&mut self, bytes: usize) -> bool {
+        driver::set_low_water_mark(&self.stream, bytes)
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         if self.is_drained {
             ready!(self.stream.poll_readable(cx))?;

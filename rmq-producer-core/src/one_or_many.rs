@@ -13,6 +13,22 @@ pub(crate) enum OneOrMany<T> {
 }
 
 impl<T> OneOrMany<T> {
+    #[inline]
+    pub(crate) fn with_capacity(capacity: usize) -> Self {
+        Self::Many(if capacity > 1 { Vec::with_capacity(capacity) } else { Vec::new() })
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, item: T) {
+        match self {
+            Self::Many(all) if all.capacity() > 0 => all.push(item),
+            Self::Many(_) => *self = Self::One(item),
+            Self::One(_) => {
+                *self = std::mem::take(self).into_vec().into_iter().chain([item]).collect()
+            }
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn map<U>(&self, mut map: impl FnMut(&T) -> U) -> OneOrMany<U> {
         match self {

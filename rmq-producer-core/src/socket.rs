@@ -27,6 +27,15 @@ pub trait Socket: 'static {
     /// input. This is called before a response is judged late, since after a stop of the process a
     /// runtime may fire its timers first.
     fn assume_readable(&mut self) {}
+
+    /// Asks not to be woken for input until `bytes` of it wait, or the peer has closed. Returns
+    /// whether the socket heeds that. A read that follows [`assume_readable`](Self::assume_readable)
+    /// must give what waits, however little.
+    ///
+    /// It is raised for a millisecond at a time, while many responses are about to come.
+    fn set_low_water_mark(&mut self, _bytes: usize) -> bool {
+        false
+    }
 }
 
 impl<S: Socket + ?Sized> Socket for Box<S> {
@@ -48,6 +57,10 @@ impl<S: Socket + ?Sized> Socket for Box<S> {
 
     fn assume_readable(&mut self) {
         (**self).assume_readable();
+    }
+
+    fn set_low_water_mark(&mut self, bytes: usize) -> bool {
+        (**self).set_low_water_mark(bytes)
     }
 }
 

@@ -101,6 +101,10 @@ impl driver::Socket for Socket {
         self.may_be_readable = true;
     }
 
+    fn set_low_water_mark(&mut self, bytes: usize) -> bool {
+        driver::set_low_water_mark(&self.stream, bytes)
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         if self.may_be_readable {
             match (&*SockRef::from(&self.stream)).read(buffer) {

@@ -157,6 +157,10 @@ impl driver::Socket for Socket {
         lock(&self.readiness).readable = true;
     }
 
+    fn set_low_water_mark(&mut self, bytes: usize) -> bool {
+        driver::set_low_water_mark(&self.stream, bytes)
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         let result =
             self.poll_io(cx, |readiness| &mut readiness.readable, |stream| stream.read(buffer));

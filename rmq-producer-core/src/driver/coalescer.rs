@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 /// How often in a row the task lets callers run first, when it expects more of them.
 const MAX_YIELDS: u8 = 4;
-/// Writes are held back only from a broker that has this many requests to work on.
-const LEAST_QUEUE: usize = 8;
-/// Yields and holds end after this long, since a message may be for an idle broker.
-const LONGEST_WAIT: Duration = Duration::from_millis(1);
+/// Writes and reads are put off only for a broker that has this many requests to work on.
+pub(super) const LEAST_QUEUE: usize = 8;
+/// Nothing is put off for longer, since a message may be for an idle broker, or a broker may stall.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(1);
 
 /// What a turn does about messages that could leave.
 #[derive(Debug, Clone, Copy, PartialEq)]

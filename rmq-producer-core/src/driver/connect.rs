@@ -100,6 +100,10 @@ impl<S: Socket> Socket for Stream<S> {
         self.socket().assume_readable();
     }
 
+    fn set_low_water_mark(&mut self, bytes: usize) -> bool {
+        self.socket().set_low_water_mark(bytes)
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         self.socket().poll_read(cx, buffer)
     }

@@ -4,13 +4,15 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
 
 use bytes::Bytes;
 use rmq_proto::frame::Output;
 use rustc_hash::FxHashMap;
 
+use super::low_water::{Level, LowWaterMark};
 use super::mailbox::Mailbox;
-use crate::machine::{ConnectionId, Machine};
+use crate::machine::{ConnectionId, Machine, earlier};
 use crate::socket::{Socket, poll_write_all};
 
 /// A server that floods a connection gets this many reads before everything else has its turn.
@@ -24,12 +26,15 @@ pub(super) struct Links<S, C> {
     woken: Arc<Mailbox<Vec<ConnectionId>>>,
     /// Empty between turns; kept for its capacity.
     due: Vec<ConnectionId>,
+    /// The links whose low-water mark is raised, or is about to be.
+    marked: Vec<ConnectionId>,
     read_buffer: Vec<u8>,
 }
 
 struct Link<S, C> {
     state: State<S, C>,
     waker: Waker,
+    low_water: LowWaterMark,
     unwritten: Option<Output>,
     /// The bodies in that write. Their messages may end first, and the last to let go of a body
     /// runs its destructor.
@@ -57,15 +62,16 @@ impl Wake for LinkWaker {
 
 impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
     pub(super) fn new() -> Self {
-        let (links, woken, due) = Default::default();
-        Self { links, woken, due, read_buffer: vec![0; READ_BUFFER] }
+        let (links, woken, due, marked) = Default::default();
+        Self { links, woken, due, marked, read_buffer: vec![0; READ_BUFFER] }
     }
 
     pub(super) fn connect(&mut self, id: ConnectionId, connecting: C) {
         let waker = Waker::from(Arc::new(LinkWaker(id, self.woken.clone())));
         waker.wake_by_ref();
-        let state = State::Connecting(connecting);
-        self.links.insert(id, Link { state, waker, unwritten: None, bodies: Vec::new() });
+        let (state, low_water) = (State::Connecting(connecting), LowWaterMark::default());
+        self.links
+            .insert(id, Link { state, waker, low_water, unwritten: None, bodies: Vec::new() });
     }
 
     /// Does whatever the sockets have become ready for. With `tries_all`, none is taken at its word.
@@ -77,22 +83,44 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
             woken.sleep(sleeper.unwrap_or_else(|| waker.clone()));
         }
         if tries_all {
-            for (id, link) in &mut self.links {
-                if let State::Open(socket) = &mut link.state {
-                    socket.assume_readable();
-                }
+            self.links.values_mut().for_each(Link::assume_readable);
+            self.due.extend(self.links.keys());
+        }
+        for id in &self.marked {
+            // Nothing is judged late while its response lies under a mark.
+            let is_judging = machine.next_timeout().is_some_and(|time| time <= machine.now());
+            if let Some(link) = self.links.get_mut(id)
+                && (is_judging || link.low_water.is_due(machine.now()))
+            {
+                link.assume_readable();
                 self.due.push(*id);
             }
         }
         self.due.sort_unstable();
         self.due.dedup();
         while let Some(id) = self.due.pop() {
-            let result = self
-                .links
-                .get_mut(&id)
-                .map(|link| link.advance(id, machine, &mut self.read_buffer));
+            let Some(link) = self.links.get_mut(&id) else { continue };
+            let result = link.advance(id, machine, &mut self.read_buffer).map(|received| {
+                if received > 0 && link.low_water.note_read(machine.now(), machine.queue_on(id)) {
+                    self.marked.push(id);
+                }
+            });
             self.check(id, machine, result);
         }
+    }
+
+    /// Fits the low-water marks to the brokers' queues. Gives the time by which to
+    /// [`advance`](Self::advance), though no socket wakes the task.
+    #[inline]
+    pub(super) fn adjust_marks<T>(&mut self, machine: &Machine<T>) -> Option<Instant> {
+        let mut first = None;
+        self.marked.retain(|id| {
+            let link = self.links.get_mut(id);
+            let until = link.and_then(|it| it.adjust_mark(machine.now(), machine.queue_on(*id)));
+            first = earlier(first, until);
+            until.is_some()
+        });
+        first
     }
 
     pub(super) fn transmit<T>(
@@ -101,11 +129,10 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
         output: Output,
         machine: &mut Machine<T>,
     ) {
-        let result = self.links.get_mut(&id).map(|link| {
-            link.unwritten = Some(output);
-            link.write(id, machine)?;
+        let Some(link) = self.links.get_mut(&id) else { return };
+        link.unwritten = Some(output);
+        let result = link.write(id, machine).map(|()| {
             link.bodies.extend(link.unwritten.iter().flat_map(Output::shared_bodies).cloned());
-            Ok(())
         });
         self.check(id, machine, result);
     }
@@ -123,13 +150,8 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
     }
 
     /// An error ends the link.
-    fn check<T>(
-        &mut self,
-        id: ConnectionId,
-        machine: &mut Machine<T>,
-        result: Option<io::Result<()>>,
-    ) {
-        if let Some(Err(error)) = result {
+    fn check<T>(&mut self, id: ConnectionId, machine: &mut Machine<T>, result: io::Result<()>) {
+        if let Err(error) = result {
             self.disconnect(id, machine);
             machine.handle_closed(id, error);
         }
@@ -137,21 +159,22 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
 }
 
 impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Link<S, C> {
+    /// Gives the number of bytes received.
     fn advance<T>(
         &mut self,
         id: ConnectionId,
         machine: &mut Machine<T>,
         buffer: &mut [u8],
-    ) -> io::Result<()> {
+    ) -> io::Result<usize> {
         let mut cx = Context::from_waker(&self.waker);
         if let State::Connecting(connecting) = &mut self.state {
-            let Poll::Ready(socket) = Pin::new(connecting).poll(&mut cx)? else { return Ok(()) };
+            let Poll::Ready(socket) = Pin::new(connecting).poll(&mut cx)? else { return Ok(0) };
             self.state = State::Open(socket);
             machine.handle_connected(id);
         }
         // Reading comes first: a server that has hung up may have answered before it did.
-        self.read(id, machine, buffer)?;
-        self.write(id, machine)
+        let received = self.read(id, machine, buffer)?;
+        self.write(id, machine).map(|()| received)
     }
 
     fn read<T>(
@@ -159,22 +182,46 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Link<S, C> {
         id: ConnectionId,
         machine: &mut Machine<T>,
         buffer: &mut [u8],
-    ) -> io::Result<()> {
-        let State::Open(socket) = &mut self.state else { return Ok(()) };
+    ) -> io::Result<usize> {
+        let State::Open(socket) = &mut self.state else { return Ok(0) };
+        let mut received = 0;
         for _ in 0..READS_PER_TURN {
             match socket.poll_read(&mut Context::from_waker(&self.waker), buffer)? {
-                Poll::Pending => return Ok(()),
+                Poll::Pending => return Ok(received),
                 Poll::Ready(0) => {
                     return Err(io::Error::new(
                         io::ErrorKind::UnexpectedEof,
                         "the server closed it",
                     ));
                 }
-                Poll::Ready(len) => machine.handle_received(id, &buffer[..len]),
+                Poll::Ready(len) => {
+                    received += len;
+                    machine.handle_received(id, &buffer[..len]);
+                }
             }
         }
         self.waker.wake_by_ref();
-        Ok(())
+        Ok(received)
+    }
+
+    fn assume_readable(&mut self) {
+        if let State::Open(socket) = &mut self.state {
+            socket.assume_readable();
+        }
+    }
+
+    /// Gives the time until which the mark is raised, if it is.
+    fn adjust_mark(&mut self, now: Instant, queue: usize) -> Option<Instant> {
+        let State::Open(socket) = &mut self.state else { return None };
+        match self.low_water.adjust(socket, now, queue) {
+            Level::RaisedUntil(until) => return Some(until),
+            Level::Lowered => {
+                socket.assume_readable();
+                self.waker.wake_by_ref();
+            }
+            Level::Low => {}
+        }
+        None
     }
 
     fn write<T>(&mut self, id: ConnectionId, machine: &mut Machine<T>) -> io::Result<()> {

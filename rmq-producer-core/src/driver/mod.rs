@@ -24,6 +24,7 @@ mod discovery;
 mod host;
 mod inbox;
 mod links;
+mod low_water;
 mod mailbox;
 #[cfg(feature = "metrics")]
 mod metrics;
@@ -49,7 +50,7 @@ pub use delivery::Delivery;
 pub use producer::Producer;
 pub use runtime::{Local, LocalRuntime, Runtime, offload};
 #[cfg(any(unix, windows))]
-pub use tcp::send_vectored;
+pub use tcp::{send_vectored, set_low_water_mark};
 pub use transaction::{Transaction, TransactionOutcome, TransactionProducer};
 
 pub use crate::socket::Socket;

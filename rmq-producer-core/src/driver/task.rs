@@ -96,7 +96,9 @@ impl<H: Host> Future for Task<H> {
         if has_work && !is_deferred {
             cx.waker().wake_by_ref();
         }
-        let timeout = earlier(timeout, task.courier.next_timeout());
+        // After a yield another turn follows, whose write changes the queues.
+        let read_by = (plan != Plan::Yield).then(|| task.links.adjust_marks(&task.machine));
+        let timeout = earlier(earlier(timeout, read_by.flatten()), task.courier.next_timeout());
         task.alarm.set(cx, timeout, |deadline| task.host.sleep_until(deadline));
         Poll::Pending
     }

@@ -1,4 +1,4 @@
-//! Writing to a socket of the operating system.
+//! What an adapter needs of a socket of the operating system.
 
 use std::ffi::c_int;
 use std::io::{self, IoSlice};
@@ -26,4 +26,23 @@ pub fn send_vectored(socket: &impl AsSocket, slices: &[IoSlice<'_>]) -> io::Resu
         [only] => socket.send_with_flags(only, FLAGS),
         _ => socket.send_vectored_with_flags(slices, FLAGS),
     }
+}
+
+/// Sets `SO_RCVLOWAT`, for [`Socket::set_low_water_mark`](super::Socket::set_low_water_mark).
+///
+/// Gives `false` on all but Linux. Other systems ignore the mark, or refuse to read under it.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn set_low_water_mark(socket: &impl AsSocket, bytes: usize) -> bool {
+    #[cfg(target_os = "linux")]
+    return nix::sys::socket::setsockopt(socket, linux::ReceiveLowWaterMark, &bytes).is_ok();
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unreachable_pub, reason = "the macro makes a public type")]
+mod linux {
+    use nix::{setsockopt_impl, sockopt_impl};
+
+    sockopt_impl!(ReceiveLowWaterMark, SetOnly, libc::SOL_SOCKET, libc::SO_RCVLOWAT, usize);
 }

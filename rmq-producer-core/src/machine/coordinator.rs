@@ -233,6 +233,12 @@ impl<T> Machine<T> {
         self.brokers.latest_queue(self.cx.now)
     }
 
+    /// How many requests queue at the broker at the other end of `connection`.
+    pub(crate) fn queue_on(&self, connection: ConnectionId) -> usize {
+        let broker = self.transport.broker_of(connection).and_then(|id| self.brokers.get(id));
+        broker.map_or(0, |broker| broker.window().queue())
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.outbox.is_empty()
             && self.calls.is_empty()

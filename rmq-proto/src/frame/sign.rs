@@ -2,9 +2,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hmac::{Hmac, KeyInit, Mac};
-use secrecy::{ExposeSecret, SecretString};
+use hmac::{Hmac, Mac};
 use sha1::Sha1;
+use zeroize::Zeroizing;
 
 use super::Frame;
 use super::binary::FieldWriter;
@@ -17,8 +17,8 @@ use super::payload::{Payload, Raw};
 #[derive(Clone)]
 pub struct Credentials {
     access_key: String,
-    secret_key: SecretString,
-    security_token: Option<SecretString>,
+    secret_key: Zeroizing<String>,
+    security_token: Option<Zeroizing<String>>,
 }
 
 impl Credentials {
@@ -55,7 +55,7 @@ impl Credentials {
     pub(crate) fn identify(&self, fields: &mut FieldWriter) {
         fields.text("AccessKey", &self.access_key);
         if let Some(token) = &self.security_token {
-            fields.text("SecurityToken", token.expose_secret());
+            fields.text("SecurityToken", token);
         }
     }
 
@@ -69,7 +69,7 @@ impl Credentials {
         sorted.extend(fields);
         sorted.sort_unstable_by_key(|(name, _)| *name);
 
-        let key = self.secret_key.expose_secret().as_bytes();
+        let key = self.secret_key.as_bytes();
         let mut digest = Digest(Hmac::new_from_slice(key).expect("HMAC takes a key of any length"));
         for (_, value) in sorted {
             digest.copy(value.as_bytes());

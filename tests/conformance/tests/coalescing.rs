@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::task::Waker;
 use std::time::Duration;
 
+use rmq_conformance::on_every_runtime;
 use rmq_testkit::{Cluster, Reply, RequestCode};
 use rmq_tokio::driver::{self, Runtime};
 use rmq_tokio::{Message, Producer, Tokio};
@@ -88,4 +89,47 @@ async fn a_write_waits_for_a_brokers_queue_once_and_briefly() {
 
     assert_eq!(timed_send().await, MILLISECOND);
     assert_eq!(timed_send().await, Duration::ZERO);
+}
+
+/// The first request is held, the second is answered after `delay`, and the broker stalls with
+/// forty behind them.
+fn stall_after_two(cluster: &Cluster, delay: Duration) {
+    let broker = cluster.broker("a");
+    broker.script(RequestCode::SEND, [Reply::normal().held(), Reply::normal().after(delay)]);
+    broker.script(RequestCode::SEND, vec![Reply::silent(); 40]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_response_waits_for_those_behind_it_for_a_millisecond() {
+    let cluster = Cluster::builder().topic(TOPIC, 4).start_in_memory();
+    let producer = Producer::connect(cluster.config("shop").merge(false)).await.unwrap();
+    let (broker, message) = (cluster.broker("a"), || Message::new(TOPIC, "paid"));
+    broker.script(RequestCode::SEND, [Reply::normal().after(MILLISECOND)]);
+    producer.send(message()).await.unwrap();
+
+    stall_after_two(&cluster, 10 * MILLISECOND);
+    let [held, slow, _silent @ ..] = [(); 42].map(|()| producer.try_enqueue(message()).unwrap());
+    slow.await.unwrap();
+    let released_at = Instant::now();
+    broker.release();
+    held.await.unwrap();
+    assert_eq!(released_at.elapsed(), MILLISECOND);
+}
+
+on_every_runtime!(a_response_is_read_though_the_broker_stalls_after_it);
+
+/// On real sockets, whose low-water mark keeps one response from waking the task.
+fn a_response_is_read_though_the_broker_stalls_after_it(runtime: rmq_conformance::Runtime) {
+    let cluster = Cluster::builder().topic(TOPIC, 4).start();
+    let config = cluster.config("shop").merge(false).timeout(Duration::from_secs(600));
+    let (producer, broker) = (runtime.connect(config).unwrap(), cluster.broker("a"));
+    let message = || Message::new(TOPIC, "paid");
+    (0..10).for_each(|_| drop(producer.send(message()).unwrap()));
+
+    stall_after_two(&cluster, 100 * MILLISECOND);
+    let [held, slow, _silent @ ..] = [(); 42].map(|()| producer.try_enqueue(message()).unwrap());
+    slow.wait().unwrap();
+    broker.release();
+    held.wait().unwrap();
+    producer.close_within(Duration::ZERO).unwrap_err();
 }

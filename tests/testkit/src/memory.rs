@@ -1,5 +1,6 @@
 //! Servers without sockets or threads, on the clock of a tokio runtime.
 
+use std::collections::VecDeque;
 use std::error::Error;
 use std::future::{poll_fn, ready};
 use std::io::{self, IoSlice};
@@ -178,7 +179,7 @@ fn dial(
         }
         state.update(|state| state.disconnect(server, id));
     });
-    Ok(Box::new(ClientEnd(client)))
+    Ok(Box::new(ClientEnd::new(client)))
 }
 
 async fn write_answers(
@@ -209,15 +210,48 @@ async fn read_requests(
     }
 }
 
-struct ClientEnd(DuplexStream);
+/// It heeds a low-water mark, as a socket on Linux does.
+struct ClientEnd {
+    stream: DuplexStream,
+    unread: VecDeque<u8>,
+    low_water_mark: usize,
+    is_readable: bool,
+}
+
+impl ClientEnd {
+    fn new(stream: DuplexStream) -> Self {
+        Self { stream, unread: VecDeque::new(), low_water_mark: 1, is_readable: false }
+    }
+}
 
 impl driver::Socket for ClientEnd {
+    fn assume_readable(&mut self) {
+        self.is_readable = true;
+    }
+
+    fn set_low_water_mark(&mut self, bytes: usize) -> bool {
+        self.low_water_mark = bytes;
+        true
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        let mut buffer = ReadBuf::new(buffer);
-        Pin::new(&mut self.0).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len())
+        while self.unread.len() < self.low_water_mark {
+            let mut chunk = ReadBuf::new(buffer);
+            match Pin::new(&mut self.stream).poll_read(cx, &mut chunk)? {
+                Poll::Ready(()) if chunk.filled().is_empty() => break,
+                Poll::Ready(()) => self.unread.extend(chunk.filled()),
+                Poll::Pending if self.is_readable && !self.unread.is_empty() => break,
+                Poll::Pending => {
+                    self.is_readable = false;
+                    return Poll::Pending;
+                }
+            }
+        }
+        self.is_readable = true;
+        Poll::Ready(io::Read::read(&mut self.unread, buffer))
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>, data: &[IoSlice]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(cx, data)
+        Pin::new(&mut self.stream).poll_write_vectored(cx, data)
     }
 }

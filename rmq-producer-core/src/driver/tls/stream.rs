@@ -52,6 +52,10 @@ impl<S: Socket> Socket for TlsStream<S> {
         self.socket.assume_readable();
     }
 
+    fn set_low_water_mark(&mut self, bytes: usize) -> bool {
+        self.socket.set_low_water_mark(bytes)
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         loop {
             if let Poll::Ready(result) = to_poll(self.session.reader().read(buffer)) {

@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
-use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::pacing::Backlog;
@@ -22,7 +21,7 @@ pub(super) struct Account {
     pub(super) succeeded_at: Option<Instant>,
     pub(super) backlog: Backlog,
     /// The brokers behind it, or `None` until its topic has been looked up.
-    pub(super) brokers: Option<SmallVec<[BrokerId; 2]>>,
+    pub(super) brokers: Option<Vec<BrokerId>>,
 }
 
 #[derive(Default)]
@@ -160,9 +159,9 @@ impl Topic {
         self.whole.map(|id| (None, id)).into_iter().chain(queues)
     }
 
-    fn brokers(&self, position: Option<usize>) -> Option<SmallVec<[BrokerId; 2]>> {
+    fn brokers(&self, position: Option<usize>) -> Option<Vec<BrokerId>> {
         self.is_looked_up.then(|| match (&self.route, position) {
-            (None, _) => SmallVec::new(),
+            (None, _) => Vec::new(),
             (Some(route), None) => route.writable[..].into(),
             (Some(route), Some(at)) => route.hosts.get(at).into_iter().flatten().copied().collect(),
         })

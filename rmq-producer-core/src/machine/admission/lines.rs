@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slotmap::{SecondaryMap, SlotMap};
-use smallvec::SmallVec;
 
 use super::room::Shortage;
 use crate::machine::common::{AccountId, BrokerId, Load, Size, Ticket, Timers};
@@ -64,7 +63,7 @@ struct Line {
     /// May hold tickets that have since been cancelled or have expired.
     tickets: VecDeque<Ticket>,
     /// The queues that list it.
-    listed_in: SmallVec<[Obstacle; 2]>,
+    listed_in: Vec<Obstacle>,
 }
 
 pub(super) enum Standing {
@@ -81,7 +80,7 @@ pub(super) enum Standing {
 pub(super) struct Lines {
     waiters: SlotMap<Ticket, Standing>,
     lines: FxHashMap<LineId, Line>,
-    by_account: SecondaryMap<AccountId, SmallVec<[LineId; 2]>>,
+    by_account: SecondaryMap<AccountId, Vec<LineId>>,
     by_shortage: [VecDeque<LineId>; 3],
     by_broker: SecondaryMap<BrokerId, VecDeque<LineId>>,
     behind_unsent: VecDeque<LineId>,

@@ -109,7 +109,7 @@ impl Window {
     /// How many requests follow the newest one stored, if that spent most of its time in a queue.
     /// Else they are on their way, and the broker may be idle.
     #[inline]
-    pub(super) fn queue(&self) -> usize {
+    pub(crate) fn queue(&self) -> usize {
         self.queued_request
             .filter(|_| self.unanswered > 0)
             .map_or(0, |number| self.requests.wrapping_sub(number) as usize)

@@ -1,12 +1,12 @@
 //! A half message that a broker holds, and the requests about it.
 
 use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
 use std::net::SocketAddr;
 
 use rmq_proto::properties::{self, KEYS, REAL_TOPIC, TAGS};
 use rmq_proto::request::{CheckTransaction, EndTransaction, HalfPosition};
 use rmq_proto::{Address, MessageId, OffsetId, TransactionState};
-use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::{ConnectionId, Context};
@@ -14,31 +14,35 @@ use crate::config::{Settings, Trace};
 use crate::prepare::Prepared;
 use crate::receipt::Receipt;
 
-/// The id of a half message. Ours lie inline, and another client's may be longer.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct TransactionId(SmallVec<[u8; MessageId::LEN]>);
+/// The id of a half message. Ours lie inline, and another client's may have any length.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum TransactionId {
+    Inline([u8; MessageId::LEN]),
+    Other(Box<[u8]>),
+}
 
 impl TransactionId {
     pub(crate) fn new(id: &str) -> Self {
-        Self(SmallVec::from_slice(id.as_bytes()))
+        id.as_bytes().try_into().map_or_else(|_| Self::Other(id.as_bytes().into()), Self::Inline)
     }
 
     pub(crate) fn as_str(&self) -> &str {
-        str::from_utf8(&self.0).expect("it was made of text")
-    }
-}
-
-/// A small vector clones itself a byte at a time.
-impl Clone for TransactionId {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self(SmallVec::from_slice(&self.0))
+        str::from_utf8(self.borrow()).expect("it was made of text")
     }
 }
 
 impl Borrow<[u8]> for TransactionId {
     fn borrow(&self) -> &[u8] {
-        &self.0
+        match self {
+            Self::Inline(id) => id,
+            Self::Other(id) => id,
+        }
+    }
+}
+
+impl Hash for TransactionId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        <[u8]>::hash(self.borrow(), state);
     }
 }
 

@@ -10,6 +10,7 @@ use super::messages::{Entry, Messages, Place};
 use super::request::Sending;
 use crate::error::Stored;
 use crate::machine::common::{Context, MessageKey, Pending, Sender};
+use crate::one_or_many::OneOrMany;
 use crate::prepare::{Class, Prepared};
 
 /// A request that is being filled.
@@ -60,7 +61,7 @@ impl<F: Fn(Duration) -> Duration> Gathering<F> {
                 self.begin(entry);
                 if may_merge {
                     let expected = lane.count.min(self.most).min(target.size_limit / entry.size);
-                    self.sending.messages.reserve(expected);
+                    self.sending.messages = OneOrMany::with_capacity(expected);
                 }
             } else if !(may_merge && self.make_room(entry)) {
                 break;

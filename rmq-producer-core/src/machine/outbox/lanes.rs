@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use slotmap::{SecondaryMap, SlotMap};
-use smallvec::SmallVec;
 
 use crate::machine::common::{BrokerId, LaneId, MessageKey, TopicId};
 use crate::prepare::Class;
@@ -54,9 +53,9 @@ pub(crate) struct Lane {
     pub(super) reroute_at: Option<Instant>,
     /// The sequence of the last message that may not linger.
     pub(super) hurry_through: u64,
-    in_flight: SmallVec<[(BrokerId, InFlight); 2]>,
+    in_flight: Vec<(BrokerId, InFlight)>,
     is_ready: bool,
-    parked_at: SmallVec<[BrokerId; 2]>,
+    parked_at: Vec<BrokerId>,
 }
 
 /// A lane's unanswered requests at one broker.
@@ -159,9 +158,9 @@ impl Lanes {
             is_pausing: false,
             reroute_at: None,
             hurry_through: 0,
-            in_flight: SmallVec::new(),
+            in_flight: Vec::new(),
             is_ready: false,
-            parked_at: SmallVec::new(),
+            parked_at: Vec::new(),
         })
     }
 

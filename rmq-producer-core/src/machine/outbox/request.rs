@@ -8,12 +8,12 @@ use rmq_proto::frame::{FieldWriter, Kind, Payload, Sink};
 use rmq_proto::properties::{self, CORRELATION_ID, UNIQ_KEY, WAIT};
 use rmq_proto::request::{Reconsume, SendHeader, SendMany, SendOne};
 use rmq_proto::{RequestCode, SysFlag, Version};
-use smallvec::SmallVec;
 
 use super::messages::Messages;
 use crate::machine::common::{
     BrokerId, ConnectionId, Context, LaneId, MessageKey, Pending, TopicId,
 };
+use crate::one_or_many::OneOrMany;
 use crate::prepare::{Class, Part, REQUEST_WEIGHT, is_retry};
 use crate::style::SendStyle;
 
@@ -38,7 +38,7 @@ pub(crate) struct Sending {
     pub(crate) topic: TopicId,
     pub(crate) target: Target,
     /// Several merged messages, or one submission, which may be a batch.
-    pub(crate) messages: SmallVec<[MessageKey; 1]>,
+    pub(crate) messages: OneOrMany<MessageKey>,
     /// How many messages the broker sees.
     pub(crate) count: usize,
     pub(crate) last_deadline: Instant,
@@ -59,7 +59,7 @@ impl Sending {
             lane,
             topic,
             target,
-            messages: SmallVec::new(),
+            messages: OneOrMany::default(),
             count: 0,
             last_deadline: cx.now,
             times: (Duration::MAX, Duration::ZERO),
@@ -152,18 +152,22 @@ impl<'a, T> SendFrame<'a, T> {
 
     fn one(&self) -> impl Payload {
         let (part, id) = (self.first.prepared.first(), self.first.ids[0].as_str());
-        let pair = |is_set: bool, name, value| is_set.then(|| properties::pair(name, value));
-        let late = [
-            pair(true, UNIQ_KEY, id),
-            pair(!part.message.wait_for_store, WAIT, "false"),
-            pair(self.first.prepared.class == Class::Request, CORRELATION_ID, id),
-        ];
-        let mut properties = SmallVec::<[_; 13]>::from_slice(&[part.message.properties.as_str()]);
-        late.iter().flatten().for_each(|pair| properties.extend_from_slice(pair));
+        let (mut pieces, mut count) = ([part.message.properties.as_str(); 13], 1);
+        let mut add = |name, value| {
+            pieces[count..][..4].copy_from_slice(&properties::pair(name, value));
+            count += 4;
+        };
+        add(UNIQ_KEY, id);
+        if !part.message.wait_for_store {
+            add(WAIT, "false");
+        }
+        if self.first.prepared.class == Class::Request {
+            add(CORRELATION_ID, id);
+        }
         SendOne {
             header: self.header,
             flag: part.message.flag,
-            properties,
+            properties: pieces.into_iter().take(count),
             body: self.body_of(part),
         }
     }

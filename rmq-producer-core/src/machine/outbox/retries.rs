@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
-use smallvec::SmallVec;
 
 use crate::machine::common::{BrokerId, Context, LaneId, MessageKey, RetryId, Timer, TopicId};
 use crate::machine::policy::Pause;
@@ -38,7 +37,7 @@ struct Pausing {
 pub(super) struct Retries {
     pausing: SlotMap<RetryId, Pausing>,
     /// The pauses that a sign of recovery would shorten.
-    by_cause: FxHashMap<BrokerId, FxHashMap<TopicId, SmallVec<[RetryId; 2]>>>,
+    by_cause: FxHashMap<BrokerId, FxHashMap<TopicId, Vec<RetryId>>>,
 }
 
 impl Retries {

@@ -69,7 +69,7 @@ impl<T> Attempts<'_, T> {
         };
         let ids: Vec<_> = reach.working_brokers().collect();
         let mut retries = Vec::new();
-        for &key in &sending.messages {
+        for &key in sending.messages.iter() {
             let Some(pending) = self.outbox.get_mut(key) else { continue };
             let class = pending.prepared.class;
             let has_other = |tried: &[Attempt]| {
