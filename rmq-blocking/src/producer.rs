@@ -1,6 +1,6 @@
 //! The blocking handle: each method waits for its async twin.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use rmq_producer_core::{
     Config, Credentials, Error, Message, MessageId, MessageType, Queue, RecallHandle, Receipt,
     RequestError, SendError, Stats, Stored, driver,
 };
+use rustc_hash::FxBuildHasher;
 
 use crate::fork::{ProcessLocal, or_refuse};
 use crate::reactor::{Reactor, Waking};
@@ -34,7 +35,7 @@ struct Handle(driver::Producer<Reactor>);
 /// A message that has been accepted. Dropping it does not recall the message.
 #[derive(Debug)]
 #[must_use = "a message that is accepted can still fail; wait for this to find out"]
-pub struct Delivery(ProcessLocal<(driver::Delivery, Reactor)>);
+pub struct Delivery(ProcessLocal<(driver::Delivery, Reactor, Waking)>);
 
 impl Producer {
     /// Makes a producer. Fails on bad settings, or when no name server answers within the timeout.
@@ -60,14 +61,16 @@ impl Producer {
     /// starts when the message is accepted, so a slow broker slows the caller and expires nothing.
     pub fn enqueue(&self, message: Message) -> Result<Delivery, SendError> {
         let Handle(inner) = or_refuse!(self.0, [message]);
-        inner.runtime().enqueue(inner.enqueue(message)).map(|inner| self.delivery(inner))
+        let waking = waking(&message);
+        inner.runtime().enqueue(inner.enqueue(message)).map(|inner| self.delivery(inner, waking))
     }
 
     /// [`enqueue`](Self::enqueue) for code that may not wait. It takes what the limits have room
     /// for, however far behind the broker is, and else fails with [`Error::Full`].
     pub fn try_enqueue(&self, message: Message) -> Result<Delivery, SendError> {
         let Handle(inner) = or_refuse!(self.0, [message]);
-        inner.try_enqueue(message).map(|inner| self.delivery(inner))
+        let waking = waking(&message);
+        inner.try_enqueue(message).map(|inner| self.delivery(inner, waking))
     }
 
     /// [`enqueue`](Self::enqueue), with a callback for the outcome. It is called exactly once if
@@ -88,7 +91,8 @@ impl Producer {
     /// a busy broker may drop it unnoticed. It is never merged, nor retried once written.
     pub fn send_oneway(&self, message: Message) -> Result<(), SendError> {
         let Handle(inner) = or_refuse!(self.0, [message]);
-        inner.runtime().block_on(inner.send_oneway(message))
+        let waking = waking(&message);
+        inner.runtime().block_on_with(inner.send_oneway(message), waking)
     }
 
     /// Sends messages of one topic as one request, to lie side by side in one queue. They succeed
@@ -217,12 +221,13 @@ impl Producer {
         self.0.peek().0.runtime()
     }
 
-    fn delivery(&self, inner: driver::Delivery) -> Delivery {
-        Delivery(self.0.sibling((inner, self.reactor().clone())))
+    fn delivery(&self, inner: driver::Delivery, waking: Waking) -> Delivery {
+        Delivery(self.0.sibling((inner, self.reactor().clone(), waking)))
     }
 }
 
 /// Delayed messages go alone, and ordering keys part their callers among the queues.
+#[inline]
 fn waking(message: &Message) -> Waking {
     if message.get_ordering_key().is_some()
         || message.get_delay_level().is_some()
@@ -231,7 +236,7 @@ fn waking(message: &Message) -> Waking {
     {
         return Waking::Singly;
     }
-    Waking::Together(BuildHasherDefault::<DefaultHasher>::new().hash_one(message.topic()))
+    Waking::Together(FxBuildHasher.hash_one(message.topic()))
 }
 
 impl Drop for Handle {
@@ -249,17 +254,17 @@ impl Delivery {
 
     /// Whether the outcome is there, so that [`wait`](Self::wait) would not wait.
     pub fn is_settled(&self) -> bool {
-        self.0.get().map_or(true, |(inner, _)| inner.is_settled())
+        self.0.get().map_or(true, |(inner, ..)| inner.is_settled())
     }
 
     /// Waits for the broker's receipt, or for the error. One of them comes by the deadline.
     pub fn wait(self) -> Result<Receipt, SendError> {
         let id = self.id();
         // The parent is still sending it.
-        let (inner, reactor) = self
+        let (inner, reactor, waking) = self
             .0
             .into_inner()
             .map_err(|forked| SendError::new(forked.into(), Stored::Maybe, Vec::new(), vec![id]))?;
-        reactor.block_if_pending(inner)
+        reactor.block_if_pending(inner, waking)
     }
 }

@@ -26,7 +26,7 @@ fn with_polls<T>(access: impl FnOnce(&mut Polls) -> T) -> Option<T> {
 }
 
 /// How a follower is woken.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Waking {
     /// With its group, if theirs is the topic with this hash: it is likely to share their request.
     Together(u64),

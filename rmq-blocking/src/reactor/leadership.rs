@@ -74,10 +74,6 @@ impl Leadership {
         self.is_covered(&lock(&self.state))
     }
 
-    pub(super) fn is_background_leading(&self) -> bool {
-        lock(&self.state).background == Background::Leading
-    }
-
     /// Makes the background thread the leader: when there is work and nobody else to do it, or else
     /// after a `timeout` that ends with no leader.
     pub(super) fn acquire_when_needed(&self, timeout: Duration) {

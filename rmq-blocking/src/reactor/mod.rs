@@ -32,8 +32,6 @@ use self::sources::{Socket, Sources};
 /// While nothing is under way, the background thread looks for timers and for brokers' own
 /// requests this often. It cannot wait on the sockets, or it would take the next caller's response.
 const IDLE_INTERVAL: Duration = Duration::from_millis(250);
-/// A caller enqueues about a hundred messages in this time.
-const GIVE_WAY: Duration = Duration::from_micros(50);
 
 #[derive(Clone)]
 pub(crate) struct Reactor(Arc<Inner>);
@@ -72,11 +70,11 @@ impl Reactor {
 
     /// Waits for a future that is usually ready at once.
     #[inline]
-    pub(crate) fn block_if_pending<F: Future>(&self, future: F) -> F::Output {
+    pub(crate) fn block_if_pending<F: Future>(&self, future: F, waking: Waking) -> F::Output {
         let mut future = pin!(future);
         match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(output) => output,
-            Poll::Pending => self.0.scheduler.block_on(future, Waking::Singly),
+            Poll::Pending => self.0.scheduler.block_on(future, waking),
         }
     }
 
@@ -86,7 +84,7 @@ impl Reactor {
         &self,
         accepting: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let accepted = self.block_if_pending(accepting)?;
+        let accepted = self.block_if_pending(accepting, Waking::Singly)?;
         if let Some(flood) = self.0.flood.count(Instant::now) {
             self.0.scheduler.volunteer();
             if flood == Flood::IoIsDue {
@@ -132,13 +130,6 @@ impl driver::Runtime for Reactor {
 
     async fn sleep_until(&self, deadline: Instant) {
         self.0.sources.sleep_until(deadline).await;
-    }
-
-    fn give_way(&self) {
-        // Any other leader is itself a caller.
-        if self.0.scheduler.is_background_leading() {
-            std::thread::sleep(GIVE_WAY);
-        }
     }
 
     fn note_idleness(&self, is_idle: impl FnOnce() -> bool) {

@@ -101,10 +101,6 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn is_background_leading(&self) -> bool {
-        self.waker.leadership.is_background_leading()
-    }
-
     /// Leads whenever work is under way that no caller leads, and otherwise once in each
     /// `idle_interval`. Returns when all tasks have ended.
     pub(super) fn run_background(&self, idle_interval: Duration) {

@@ -85,12 +85,6 @@ impl Coalescer {
         self.returning += callers;
     }
 
-    /// Whether the last turn yielded to callers who have yet to come back.
-    #[inline]
-    pub(super) fn is_expecting_more(&self) -> bool {
-        self.yields.is_some() && self.returning > 0
-    }
-
     /// When the hold ends, if there is one.
     pub(super) fn held_until(&self) -> Option<Instant> {
         self.hold.map(|hold| hold.until)

@@ -14,19 +14,8 @@ use super::sync::{Mutex, lock};
 use crate::error::Error;
 use crate::machine::{Answer, Settled};
 
-/// The least that makes each [`Audience`].
+/// This many callers who each wait for their own outcome are a crowd.
 const CROWD: usize = 3;
-const STREAM: usize = 32;
-
-/// Whom a turn's mail is for.
-#[derive(Clone, Copy, PartialEq)]
-enum Audience {
-    Few,
-    /// Callers who each wait for their own outcome.
-    Crowd,
-    /// A loop of `enqueue`, or a few of them.
-    Stream,
-}
 
 /// What one turn has to tell. Answers come last, since a flush speaks for the outcomes.
 #[derive(Default)]
@@ -43,13 +32,9 @@ impl Mail {
 
     /// Goes by its first few items.
     #[inline]
-    fn audience(&self) -> Audience {
+    fn is_for_crowd(&self) -> bool {
         let awaited = || self.settled.iter().take(CROWD).filter(|it| it.is_awaited).count();
-        match self.len() {
-            CROWD.. if self.answers.len() + awaited() >= CROWD => Audience::Crowd,
-            STREAM.. => Audience::Stream,
-            _ => Audience::Few,
-        }
+        self.len() >= CROWD && self.answers.len() + awaited() >= CROWD
     }
 
     fn deliver(&mut self, shared: &Arc<Shared>) {
@@ -83,8 +68,8 @@ pub(super) struct Courier {
     deferred: Arc<Deferred>,
     has_deferred_mail: bool,
     deferrals: Deferrals,
-    /// Who was last told.
-    audience: Audience,
+    /// Whether the last mail was for a crowd.
+    has_told_crowd: bool,
 }
 
 impl Courier {
@@ -94,7 +79,7 @@ impl Courier {
             deferred: Arc::new(Deferred { mail: Mutex::default(), shared }),
             has_deferred_mail: false,
             deferrals: Deferrals::default(),
-            audience: Audience::Few,
+            has_told_crowd: false,
         }
     }
 
@@ -110,13 +95,13 @@ impl Courier {
         if count == 0 {
             return 0;
         }
-        self.audience = self.mail.audience();
+        self.has_told_crowd = self.mail.is_for_crowd();
         let defer = || {
             std::mem::swap(&mut *lock(&self.deferred.mail), &mut self.mail);
             self.has_deferred_mail = true;
             host.wake_later(&self.deferred.clone().into())
         };
-        if !(self.audience == Audience::Crowd && self.deferrals.try_defer(now, defer)) {
+        if !(self.has_told_crowd && self.deferrals.try_defer(now, defer)) {
             self.deliver_deferred();
             self.mail.deliver(&self.deferred.shared);
         }
@@ -126,9 +111,7 @@ impl Courier {
     /// Returns when all is delivered. Nothing more of this turn is left to the runtime.
     pub(super) fn finish(&mut self) {
         self.deliver_deferred();
-        if self.audience == Audience::Crowd {
-            self.audience = Audience::Few;
-        }
+        self.has_told_crowd = false;
     }
 
     /// Has the runtime wake the task after a crowd that has been told. Returns whether it will.
@@ -138,12 +121,7 @@ impl Courier {
         host: &impl Host,
         task: &Waker,
     ) -> bool {
-        self.audience == Audience::Crowd && self.deferrals.try_defer(now, || host.wake_later(task))
-    }
-
-    #[inline]
-    pub(super) fn has_told_stream(&self) -> bool {
-        self.audience == Audience::Stream
+        self.has_told_crowd && self.deferrals.try_defer(now, || host.wake_later(task))
     }
 
     #[inline]

@@ -29,8 +29,6 @@ pub(super) trait Host: Network {
         false
     }
 
-    fn give_way(&self) {}
-
     fn note_idleness(&self, _is_idle: impl FnOnce() -> bool) {}
 }
 
@@ -90,10 +88,6 @@ impl<R: Runtime> Host for SendHost<R> {
 
     fn wake_later(&self, waker: &Waker) -> bool {
         self.0.wake_later(waker)
-    }
-
-    fn give_way(&self) {
-        self.0.give_way();
     }
 
     fn note_idleness(&self, is_idle: impl FnOnce() -> bool) {

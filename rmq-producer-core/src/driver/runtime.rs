@@ -49,10 +49,6 @@ pub trait Runtime: Clone + Send + Sync + 'static {
         false
     }
 
-    /// Called in the producer's task when a loop of `enqueue` has just been given room for many
-    /// messages. If callers are threads, a short sleep here lets them fill a request.
-    fn give_way(&self) {}
-
     /// The runtime's clock.
     fn now(&self) -> Instant {
         Instant::now()

@@ -70,9 +70,6 @@ impl<H: Host> Future for Task<H> {
     /// One round of input, decisions and output. If that leaves more to do the task wakes itself,
     /// so callers run in between, and their messages share the next write.
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if self.courier.has_told_stream() && self.coalescer.is_expecting_more() {
-            self.host.give_way();
-        }
         let (now, task) = (self.host.threads().now(), &mut *self);
         task.machine.set_now(now);
         task.courier.begin_turn(now);
