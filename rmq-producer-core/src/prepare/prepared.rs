@@ -308,7 +308,7 @@ impl Prepared {
     /// Whether it keeps little memory once it is spent.
     #[inline]
     pub(crate) fn is_small(&self) -> bool {
-        matches!(&self.parts, OneOrMany::One(part) if part.message.properties.capacity() <= 256)
+        matches!(&self.parts, OneOrMany::One(part) if part.message.properties.capacity() <= 1024)
     }
 }
 
