@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use rmq_proto::Credentials;
 
-use super::MAX_DURATION;
+use super::limits::MAX_DURATION;
 
 /// The user's provider, whose error has been made text on its own thread.
 pub(crate) type Provider = dyn Fn() -> Result<Lease, String> + Send + Sync;

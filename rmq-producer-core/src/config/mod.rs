@@ -4,6 +4,7 @@
 mod env;
 #[cfg(feature = "driver")]
 mod lease;
+mod limits;
 mod settings;
 #[cfg(feature = "serde")]
 mod spelling;
@@ -21,7 +22,8 @@ use rmq_proto::{Credentials, ResponseCode};
 pub use lease::Lease;
 #[cfg(feature = "driver")]
 pub(crate) use lease::Provider;
-pub(crate) use settings::{MAX_DURATION, Settings};
+pub(crate) use limits::MAX_DURATION;
+pub(crate) use settings::Settings;
 #[cfg(feature = "tls")]
 pub(crate) use tls::Pem;
 #[cfg(feature = "tls")]

@@ -7,11 +7,9 @@ use std::time::Duration;
 use rmq_proto::{Address, name, properties};
 use smol_str::SmolStr;
 
+use super::limits::MAX_DURATION;
 use super::{Config, Trace};
 use crate::error::ConfigError;
-
-/// The longest timeout or interval. It keeps all arithmetic on instants in range.
-pub(crate) const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 #[derive(Debug)]
 pub(crate) struct Settings {

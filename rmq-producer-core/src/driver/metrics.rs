@@ -6,31 +6,21 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use metrics::{IntoF64, counter, gauge, histogram};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smol_str::SmolStr;
 
-use super::inbox::Command;
-use super::shared::Shared;
 use super::sync::{Mutex, lock};
-use super::worker::{Urgency, Worker};
+use super::worker::Worker;
 use crate::error::{Error, Failure, SendError, Waiting};
-use crate::machine::Settled;
 use crate::stats::{Health, Stats};
-use crate::user_code::contain;
 
-/// The recorder is called this often at most.
-const INTERVAL: Duration = Duration::from_secs(1);
-/// While there is none, one is looked for this often at most.
-const SEARCH_INTERVAL: Duration = Duration::from_secs(10);
 /// This many topics get a label of their own.
 const MAX_TOPICS: usize = 100;
 /// The label of the rest, which no topic can be named.
 const OTHER_TOPICS: SmolStr = SmolStr::new_inline("(other)");
-/// Latencies that agree in this many leading bits are counted together.
-const LATENCY_BITS: u32 = 8;
 
 /// What the callers, the task and the recorder's thread have in common.
 #[derive(Default)]
@@ -51,85 +41,28 @@ struct Failures {
 }
 
 /// Messages by their latency in microseconds.
-type Latencies = FxHashMap<u64, usize>;
-
-/// The task's part: it times messages, and says when to publish.
-#[derive(Default)]
-pub(super) struct Meter {
-    latencies: Latencies,
-    published_at: Option<Instant>,
-}
-
-impl Meter {
-    #[inline]
-    pub(super) fn count<T>(&mut self, shared: &Shared, now: Instant, settled: &Settled<T>) {
-        if shared.metrics.is_unheard() {
-            return;
-        }
-        let messages = match &settled.outcome {
-            // A one-way message has no receipt.
-            Ok(receipts) => receipts.len().max(1),
-            Err(error) => {
-                lock(&shared.metrics.failures).add(error);
-                error.messages().len()
-            }
-        };
-        let latency = now.saturating_duration_since(settled.called_at);
-        *self.latencies.entry(rounded_micros(latency)).or_default() += messages;
-    }
-
-    /// Publishes if it is time. If not, returns when it will be, so that no change stays unseen.
-    pub(super) fn update(&mut self, shared: &Arc<Shared>, now: Instant) -> Option<Instant> {
-        let is_unheard = shared.metrics.is_unheard();
-        let interval = if is_unheard { SEARCH_INTERVAL } else { INTERVAL };
-        if let Some(due) = self.published_at.map(|at| at + interval).filter(|due| now < *due) {
-            return (!is_unheard).then_some(due);
-        }
-        self.published_at = Some(now);
-        // The tallies grow while a slow recorder is busy, and no jobs pile up.
-        if !shared.metrics.worker.is_done() {
-            return Some(now + INTERVAL);
-        }
-        self.publish(shared, shared.stats());
-        None
-    }
-
-    /// Publishes the rest, and takes this producer's part out of the group's gauges.
-    pub(super) fn finish(&mut self, shared: &Arc<Shared>) {
-        let last = Stats { held_messages: 0, held_bytes: 0, paused_keys: 0, ..shared.stats() };
-        self.publish(shared, last);
-    }
-
-    fn publish(&mut self, shared: &Arc<Shared>, stats: Stats) {
-        // Unit tests run the driver under loom, which has no thread to spare for a recorder.
-        if cfg!(test) {
-            return shared.metrics.is_unheard.store(true, Ordering::Relaxed);
-        }
-        let (owner, latencies) = (shared.clone(), std::mem::take(&mut self.latencies));
-        shared.run(&shared.metrics.worker, Urgency::Now, move || {
-            contain("recorder", || owner.metrics.record(&owner.settings().group, stats, latencies));
-        });
-    }
-}
-
-/// Counts a send that was never accepted.
-pub(super) fn count_refusal(shared: &Shared, error: &SendError) {
-    if !shared.metrics.is_unheard() && lock(&shared.metrics.failures).add(error) {
-        shared.command(Command::Publish);
-    }
-}
+pub(super) type Latencies = FxHashMap<u64, usize>;
 
 impl Metrics {
     #[inline]
-    fn is_unheard(&self) -> bool {
+    pub(super) fn is_unheard(&self) -> bool {
         self.is_unheard.load(Ordering::Relaxed)
     }
 
-    fn record(&self, group: &str, new: Stats, latencies: Latencies) {
+    pub(super) fn set_unheard(&self, is_unheard: bool) {
+        self.is_unheard.store(is_unheard, Ordering::Relaxed);
+    }
+
+    /// Returns whether it is the first since the last publication.
+    pub(super) fn count_failure(&self, error: &SendError) -> bool {
+        !self.is_unheard() && lock(&self.failures).add(error)
+    }
+
+    pub(super) fn record(&self, group: &str, new: Stats, latencies: Latencies) {
         let (group, is_heard) = (|| group.to_owned(), Cell::new(false));
         let failures = std::mem::take(&mut lock(&self.failures).counts);
         gauge!("rmq_held_messages", "group" => group()).increment(Probe(&is_heard));
-        self.is_unheard.store(!is_heard.get(), Ordering::Relaxed);
+        self.set_unheard(!is_heard.get());
         if !is_heard.get() {
             return;
         }
@@ -189,14 +122,6 @@ impl IntoF64 for Probe<'_> {
         self.0.set(true);
         0.0
     }
-}
-
-/// Rounds down by less than 1%, which bounds the number of different values.
-#[inline]
-fn rounded_micros(latency: Duration) -> u64 {
-    let micros = u64::try_from(latency.as_micros()).unwrap_or(u64::MAX);
-    let dropped = (u64::BITS - micros.leading_zeros()).saturating_sub(LATENCY_BITS);
-    micros >> dropped << dropped
 }
 
 fn levels(stats: &Stats) -> [(&'static str, usize); 3] {
@@ -266,16 +191,5 @@ mod tests {
         let live = Arc::new(metrics::atomics::AtomicU64::new(0));
         metrics::Gauge::from_arc(live).increment(Probe(&is_heard));
         assert!(is_heard.get());
-    }
-
-    #[test]
-    fn latencies_are_few_and_close() {
-        let mut values = FxHashSet::default();
-        for micros in (0..60_000_000).step_by(97) {
-            let rounded = rounded_micros(Duration::from_micros(micros));
-            assert!(micros - rounded <= micros / 100, "{micros} became {rounded}");
-            values.insert(rounded);
-        }
-        assert!(values.len() < 3000, "{}", values.len());
     }
 }

@@ -27,6 +27,8 @@ mod links;
 mod low_water;
 mod mailbox;
 #[cfg(feature = "metrics")]
+mod meter;
+#[cfg(feature = "metrics")]
 mod metrics;
 mod open_transaction;
 mod outcomes;

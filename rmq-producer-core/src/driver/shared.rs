@@ -183,7 +183,9 @@ impl Shared {
     /// Lets the metrics and the interceptors hear of a send that was never accepted.
     pub(super) fn report_refusal(self: &Arc<Self>, style: SendStyle, error: &SendError) {
         #[cfg(feature = "metrics")]
-        super::metrics::count_refusal(self, error);
+        if self.metrics.count_failure(error) {
+            self.command(Command::Publish);
+        }
         if self.settings().interceptors.is_empty()
             || self.callbacks.backlog() >= MAX_REFUSAL_BACKLOG
         {

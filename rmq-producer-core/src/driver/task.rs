@@ -58,7 +58,7 @@ pub(super) struct Task<H: Host> {
     wall_clock_due: Instant,
     is_closed: bool,
     #[cfg(feature = "metrics")]
-    meter: super::metrics::Meter,
+    meter: super::meter::Meter,
 }
 
 // Every future inside is boxed.

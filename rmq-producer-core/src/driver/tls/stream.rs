@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use rustls::ClientConnection;
 
-use crate::driver::Socket;
+use crate::socket::Socket;
 
 pub(in crate::driver) struct TlsStream<S> {
     socket: S,
