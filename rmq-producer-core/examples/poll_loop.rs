@@ -36,7 +36,7 @@ impl Link {
         Ok(Self { stream, is_connected: false, unwritten: None })
     }
 
-    /// Connects, writes and reads as far as that goes without blocking.
+    /// Connects, reads and writes as far as that goes without blocking.
     fn advance(&mut self, id: ConnectionId, core: &mut Core) -> io::Result<()> {
         if !self.is_connected {
             self.stream.take_error()?.map_or(Ok(()), Err)?;
@@ -47,6 +47,14 @@ impl Link {
             self.is_connected = true;
             core.handle_connected(Instant::now(), id);
         }
+        // Reading comes first: a server that has hung up may have answered before it did.
+        let mut buffer = [0; 4096];
+        while let Some(count) = ready(self.stream.read(&mut buffer))? {
+            if count == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+            core.handle_received(Instant::now(), id, &buffer[..count]);
+        }
         while let Some(output) = &mut self.unwritten {
             let mut slices = [IoSlice::new(&[]); 16];
             let count = output.chunks_vectored(&mut slices);
@@ -55,13 +63,6 @@ impl Link {
             if let Some(output) = self.unwritten.take_if(|output| output.is_empty()) {
                 core.handle_written(Instant::now(), id, output);
             }
-        }
-        let mut buffer = [0; 4096];
-        while let Some(count) = ready(self.stream.read(&mut buffer))? {
-            if count == 0 {
-                return Err(ErrorKind::UnexpectedEof.into());
-            }
-            core.handle_received(Instant::now(), id, &buffer[..count]);
         }
         Ok(())
     }

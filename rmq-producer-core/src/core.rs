@@ -297,7 +297,8 @@ impl<T> Core<T> {
         self.input(now, |machine| machine.handle_received(id, bytes));
     }
 
-    /// The connection could not be made, has failed, or was closed by the server.
+    /// The connection could not be made, has failed, or was closed by the server. Read what has
+    /// arrived first, even after a failed write: it may hold receipts.
     pub fn handle_closed(&mut self, now: Instant, id: ConnectionId, error: io::Error) {
         self.input(now, |machine| machine.handle_closed(id, error));
     }

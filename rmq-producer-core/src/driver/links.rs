@@ -152,6 +152,11 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
     /// An error ends the link.
     fn check<T>(&mut self, id: ConnectionId, machine: &mut Machine<T>, result: io::Result<()>) {
         if let Err(error) = result {
+            // A write may fail before the runtime has reported the server's last responses.
+            if let Some(link) = self.links.get_mut(&id) {
+                link.assume_readable();
+                let _ = link.read(id, machine, &mut self.read_buffer);
+            }
             self.disconnect(id, machine);
             machine.handle_closed(id, error);
         }
@@ -172,7 +177,6 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Link<S, C> {
             self.state = State::Open(socket);
             machine.handle_connected(id);
         }
-        // Reading comes first: a server that has hung up may have answered before it did.
         let received = self.read(id, machine, buffer)?;
         self.write(id, machine).map(|()| received)
     }
