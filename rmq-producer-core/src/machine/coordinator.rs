@@ -236,7 +236,7 @@ impl<T> Machine<T> {
     /// How many requests queue at the broker at the other end of `connection`.
     pub(crate) fn queue_on(&self, connection: ConnectionId) -> usize {
         let broker = self.transport.broker_of(connection).and_then(|id| self.brokers.get(id));
-        broker.map_or(0, |broker| broker.window().queue())
+        broker.map_or(0, |broker| broker.window().queue(self.cx.now))
     }
 
     pub(crate) fn is_idle(&self) -> bool {

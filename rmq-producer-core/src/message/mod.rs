@@ -405,6 +405,8 @@ impl Message {
         if self.properties.capacity() == 0 {
             self.properties = String::with_capacity(64);
         }
+        // Else the last byte would double the room that a long value has just filled.
+        self.properties.reserve(name.len() + value.len() + 2);
         let [name, name_end, value, pair_end] = properties::pair(name, value);
         self.properties.push_str(name);
         self.properties.push_str(name_end);

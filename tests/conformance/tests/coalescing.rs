@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use rmq_conformance::on_every_runtime;
-use rmq_testkit::{Cluster, Reply, RequestCode};
+use rmq_testkit::{Cluster, Reply, RequestCode, ResponseCode};
 use rmq_tokio::driver::{self, Runtime};
 use rmq_tokio::{Message, Producer, Tokio};
 use tokio::task::JoinSet;
@@ -132,4 +132,24 @@ fn a_response_is_read_though_the_broker_stalls_after_it(runtime: rmq_conformance
     broker.release();
     held.wait().unwrap();
     producer.close_within(Duration::ZERO).unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
+async fn refusals_are_not_taken_for_a_queue() {
+    let cluster = Cluster::builder().topic(TOPIC, 4).start_in_memory();
+    let producer = Producer::connect(cluster.config("shop").merge(false)).await.unwrap();
+    let (broker, message) = (cluster.broker("a"), || Message::new(TOPIC, "paid"));
+    let after = |millis| Reply::normal().after(millis * MILLISECOND);
+    broker.script(RequestCode::SEND, [after(1), after(10), Reply::normal().held()]);
+    producer.send(message()).await.unwrap();
+    producer.send(message()).await.unwrap();
+    let _held = producer.try_enqueue(message()).unwrap();
+    tokio::time::sleep(MILLISECOND).await;
+
+    broker.always(RequestCode::SEND, Reply::refuse(ResponseCode::MESSAGE_ILLEGAL, "illegal"));
+    let began = Instant::now();
+    for _ in 0..20 {
+        producer.send(message()).await.unwrap_err();
+    }
+    assert_eq!(began.elapsed(), Duration::ZERO);
 }

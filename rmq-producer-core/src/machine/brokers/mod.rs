@@ -25,8 +25,6 @@ use crate::stats::{BrokerStats, Health};
 
 /// Where Java's fault tolerance also begins to count a broker as slow.
 const SLOW: Duration = Duration::from_millis(550);
-/// A broker that has stored nothing for this long is not working through a queue.
-const STALLED_AFTER: Duration = Duration::from_millis(1);
 /// How long a slow or failing broker is avoided.
 const AVOIDANCE: Backoff = Backoff::millis(2000, 8000);
 const RECONNECT: Backoff = Backoff::millis(10, 500);
@@ -57,8 +55,8 @@ pub(crate) struct Brokers {
     events: VecDeque<BrokerEvent>,
     /// Whether a name or an address has changed since stats were last updated.
     has_new_members: bool,
-    /// The broker that last stored a send, and until when it counts as working on the next.
-    latest: Option<(BrokerId, Instant)>,
+    /// The broker that last stored a send.
+    latest: Option<BrokerId>,
 }
 
 impl std::ops::Index<BrokerId> for Brokers {
@@ -282,7 +280,7 @@ impl Brokers {
             link.store_version = Some(version);
         }
         broker.window.on_stored(cx, flight, sent_at);
-        self.latest = (broker.window.queue() > 0).then(|| (id, cx.now + STALLED_AFTER));
+        self.latest = Some(id);
         broker.round_trips.add(sent_at, cx.now, flight.load);
         broker.short_connections = 0;
         if cx.now - sent_at >= SLOW {
@@ -298,8 +296,7 @@ impl Brokers {
     /// How many requests queue at the broker that has just stored one.
     #[inline]
     pub(crate) fn latest_queue(&self, now: Instant) -> usize {
-        let working = self.latest.filter(|(_, until)| now < *until);
-        working.and_then(|(id, _)| self.brokers.get(id)).map_or(0, |it| it.window.queue())
+        self.latest.and_then(|id| self.brokers.get(id)).map_or(0, |it| it.window.queue(now))
     }
 
     pub(crate) fn busy(&mut self, cx: &Context, id: BrokerId, sent_at: Instant) {

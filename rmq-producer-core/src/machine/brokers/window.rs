@@ -17,6 +17,8 @@ const CEILING: usize = 4096 * REQUEST_WEIGHT;
 /// requests that have queued for 200 ms.
 const GROW_BELOW: Duration = Duration::from_millis(15);
 const SHRINK_ABOVE: Duration = Duration::from_millis(35);
+/// A broker that has stored nothing for this long is not working through a queue.
+const STALLED_AFTER: Duration = Duration::from_millis(1);
 /// For this long after a busy response, delay may shrink the window below the floor.
 const BUSY_MEMORY: Duration = Duration::from_secs(30);
 
@@ -38,6 +40,8 @@ pub(crate) struct Window {
     /// The number of requests so far, and that of the newest one stored, if it had to queue.
     requests: u32,
     queued_request: Option<u32>,
+    /// Until when the broker counts as working through that queue.
+    stalled_at: Option<Instant>,
     /// The round trip with no queueing, as far as it has been seen.
     base: Option<Duration>,
     /// The quickest round trip of all, which is not given up as `base` is.
@@ -68,6 +72,7 @@ impl Default for Window {
             unanswered: 0,
             requests: 0,
             queued_request: None,
+            stalled_at: None,
             base: None,
             least: Duration::MAX,
             last_cut: None,
@@ -109,9 +114,9 @@ impl Window {
     /// How many requests follow the newest one stored, if that spent most of its time in a queue.
     /// Else they are on their way, and the broker may be idle.
     #[inline]
-    pub(crate) fn queue(&self) -> usize {
+    pub(crate) fn queue(&self, now: Instant) -> usize {
         self.queued_request
-            .filter(|_| self.unanswered > 0)
+            .filter(|_| self.unanswered > 0 && Some(now) < self.stalled_at)
             .map_or(0, |number| self.requests.wrapping_sub(number) as usize)
     }
 
@@ -158,6 +163,7 @@ impl Window {
         if !is_overtaken {
             self.queued_request = (queued > base * 2 && !base.is_zero()).then_some(flight.number);
         }
+        self.stalled_at = self.queued_request.map(|_| now + STALLED_AFTER);
         self.least = self.least.min(round_trip);
         self.move_floor(cx.settings.timeout, load, round_trip);
         // The front of a burst meets no queue, and says little about what a full window would.
@@ -224,12 +230,13 @@ mod tests {
             cx.now = sent_at + Duration::from_millis(millis);
             window.release(flights[index]);
             window.on_stored(&cx, flights[index], sent_at);
-            window.queue()
+            window.queue(cx.now)
         };
         assert_eq!(queue_after(0, 2), 0);
         assert_eq!(queue_after(1, 3), 0);
         assert_eq!(queue_after(9, 7), 10);
         assert_eq!(queue_after(2, 8), 10);
+        assert_eq!(window.queue(cx.now + STALLED_AFTER), 0);
     }
 
     #[test]
