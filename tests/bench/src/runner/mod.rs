@@ -46,7 +46,7 @@ pub struct Runner {
         short,
         long,
         value_delimiter = ',',
-        default_value = "floor,java,tokio,blocking,rmq-send"
+        default_value = "floor,java,tokio,smol,async-std,tokio:16,blocking,rmq-send"
     )]
     contenders: Vec<Entrant>,
     /// A folder with `contender` and `rmq-send` from another commit, to run beside each of ours.
