@@ -13,9 +13,9 @@
 //! ```
 //!
 //! A caller that waits does the I/O on its own thread whenever no other thread is doing it, so a
-//! lone caller hands nothing off. So does a loop that enqueues more than 128 messages a millisecond.
-//! One background thread covers the rest. Any thread may call, one inside an async runtime too; it
-//! is blocked meanwhile.
+//! lone caller hands nothing off. A loop that enqueues more than 128 messages a millisecond also
+//! does its own I/O. One background thread covers the rest. Any thread may call, one inside an
+//! async runtime too; it is blocked meanwhile.
 
 mod fork;
 mod producer;

@@ -25,7 +25,7 @@ pub trait Socket: 'static {
 
     /// Has the next read ask the system, for a socket that otherwise waits for its runtime to report
     /// input. This is called before a response is judged late, since after a stop of the process a
-    /// runtime may fire its timers first.
+    /// runtime may fire its timers first; and before a failed connection is given up.
     fn assume_readable(&mut self) {}
 
     /// Asks not to be woken for input until `bytes` of it wait, or the peer has closed. Returns

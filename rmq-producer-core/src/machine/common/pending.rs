@@ -35,7 +35,7 @@ pub(crate) enum Sender<T> {
 
 /// The box of a message that has succeeded, for another to use. It holds nothing of the user's.
 ///
-/// The caller who takes it frees its old properties, so the task never contends for callers' heap.
+/// The caller who takes it frees its old properties, which spares the task a contended free.
 pub(crate) struct Spare<T>(Box<Pending<T>>);
 
 impl<T> Spare<T> {
