@@ -1,7 +1,7 @@
 //! What a user gets for a stored message.
 
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use rmq_proto::response::SendResponse;
@@ -55,30 +55,38 @@ pub(crate) struct Ack {
     topic: SmolStr,
     queue: Queue,
     first_offset: Option<u64>,
-    offset_ids: Box<str>,
+    /// The offset ids, the region and any transaction id, in one allocation.
+    text: String,
+    region: Range<usize>,
+    has_transaction_id: bool,
     count: usize,
-    region: SmolStr,
     trace_on: bool,
-    transaction_id: Option<Box<str>>,
     recall_handle: Option<Box<RecallHandle>>,
 }
 
 impl Ack {
+    #[inline(always)]
     pub(crate) fn new(
         topic: SmolStr,
         queue: Queue,
         count: usize,
         response: &SendResponse<'_>,
     ) -> Self {
+        let SendResponse { offset_ids, region, transaction_id, .. } = *response;
+        let (start, end) = (offset_ids.len(), offset_ids.len() + region.len());
+        let mut text = String::with_capacity(end + transaction_id.map_or(0, str::len));
+        text.push_str(offset_ids);
+        text.push_str(region);
+        text.push_str(transaction_id.unwrap_or_default());
         Self {
             topic,
             queue,
             first_offset: response.queue_offset,
-            offset_ids: response.offset_ids.into(),
+            text,
+            region: start..end,
+            has_transaction_id: transaction_id.is_some(),
             count,
-            region: response.region.into(),
             trace_on: response.trace_on,
-            transaction_id: response.transaction_id.map(Into::into),
             recall_handle: response
                 .recall_handle
                 .and_then(|handle| handle.parse().ok())
@@ -119,8 +127,8 @@ impl Receipt {
 
     /// The broker's own id for this copy, which admin tools can look up.
     pub fn offset_id(&self) -> &str {
-        let stride = (self.ack.offset_ids.len() + 1) / self.ack.count;
-        &self.ack.offset_ids[self.index * stride..][..stride - 1]
+        let stride = (self.ack.region.start + 1) / self.ack.count;
+        &self.ack.text[self.index * stride..][..stride - 1]
     }
 
     /// The topic, without its namespace.
@@ -142,12 +150,12 @@ impl Receipt {
 
     /// The transaction id, which only 5.x brokers give.
     pub fn transaction_id(&self) -> Option<&str> {
-        self.ack.transaction_id.as_deref()
+        self.ack.has_transaction_id.then(|| &self.ack.text[self.ack.region.end..])
     }
 
     /// The broker's region.
     pub fn region(&self) -> &str {
-        &self.ack.region
+        &self.ack.text[self.ack.region.clone()]
     }
 
     /// Whether the broker wants its messages traced.

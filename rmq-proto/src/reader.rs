@@ -14,6 +14,11 @@ impl<'a> Reader<'a> {
     }
 
     #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.rest.len()
+    }
+
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.rest.is_empty()
     }
@@ -78,6 +83,9 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub(crate) fn text(&mut self, len: usize) -> Result<&'a str, DecodeError> {
+        if len == 0 {
+            return Ok("");
+        }
         str::from_utf8(self.bytes(len)?).map_err(|error| DecodeError::invalid(self.what, error))
     }
 

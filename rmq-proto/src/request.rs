@@ -97,6 +97,7 @@ impl<P> std::fmt::Debug for SendOne<'_, P> {
 }
 
 impl<'a, P: IntoIterator<Item = &'a str> + Clone> Payload for SendOne<'a, P> {
+    #[inline]
     fn fields(&self, fields: &mut FieldWriter) {
         self.header.write(fields);
         fields.number("h", self.flag);

@@ -366,9 +366,9 @@ impl<T> Machine<T> {
 
     pub(crate) fn handle_written(&mut self, id: ConnectionId, output: Output) {
         for request in self.transport.handle_written(&mut self.cx, id, output) {
-            if let Purpose::Send(SendRequest { sending, .. }) = request.purpose {
-                self.outbox.request_ended(&sending);
-                self.settlement().succeed(&sending, None);
+            if let Purpose::Send(SendRequest { sending, .. }) = &request.purpose {
+                self.outbox.request_ended(sending);
+                self.settlement().succeed(sending, None);
             }
         }
         self.transport.broker_of(id).inspect(|broker| self.open(*broker));
@@ -542,6 +542,7 @@ impl<T> Machine<T> {
         self.request_ended(id.connection, request, Err((attempt, None)));
     }
 
+    #[inline(always)]
     fn request_ended(
         &mut self,
         connection: ConnectionId,
@@ -549,13 +550,11 @@ impl<T> Machine<T> {
         ending: Ending<'_>,
     ) {
         request.purpose.broker().inspect(|it| self.open(*it));
-        let Purpose::Send(send) = request.purpose else {
+        let Purpose::Send(send) = &request.purpose else {
             return self.control().request_ended(connection, request, ending);
         };
-        if let Some((sending, attempt)) =
-            self.settlement().send_ended(send, request.sent_at, ending)
-        {
-            self.attempts().failed(&sending, attempt);
+        if let Some(attempt) = self.settlement().send_ended(send, request.sent_at, ending) {
+            self.attempts().failed(&send.sending, attempt);
         }
     }
 

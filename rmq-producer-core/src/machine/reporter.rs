@@ -175,6 +175,7 @@ fn report<T>(
 
 /// Reads the response to a request of `count` messages, one of which is `sample`. It was sent to
 /// `queue`, whose id is a logical one if `is_static`.
+#[inline(always)]
 pub(crate) fn read_ack<T>(
     frame: &Frame<'_>,
     (sample, count): (&Pending<T>, usize),

@@ -193,13 +193,14 @@ impl Brokers {
         if broker.outage.take().is_some() || is_first {
             self.events.push_back(BrokerEvent::Changed(id));
         }
-        let was_owing = matches!(broker.liveness, Liveness::Owing(_));
         broker.has_answered = true;
-        broker.liveness = if owes_more { Liveness::Owing(cx.now) } else { Liveness::Idle };
-        if !was_owing {
+        let liveness = if owes_more { Liveness::Owing(cx.now) } else { Liveness::Idle };
+        let was = std::mem::replace(&mut broker.liveness, liveness);
+        if !matches!(was, Liveness::Owing(_)) {
             cx.timers.stop(Timer::Silence(id));
         }
-        if owes_more {
+        // A full window brings the probe forward.
+        if owes_more && (was != liveness || !broker.window.has_room()) {
             cx.timers.set_by(Timer::Silence(id), cx.now + broker.probe_after(cx));
         }
     }
@@ -252,10 +253,13 @@ impl Brokers {
         if let (None, Some(link)) = (weight, &mut broker.link) {
             link.has_sent_oneway = true;
         }
-        if broker.liveness == Liveness::Idle {
+        let was_idle = broker.liveness == Liveness::Idle;
+        if was_idle {
             broker.liveness = Liveness::Owing(cx.now);
         }
-        if let Liveness::Owing(since) = broker.liveness {
+        if let Liveness::Owing(since) = broker.liveness
+            && (was_idle || !broker.window.has_room())
+        {
             cx.timers.set_by(Timer::Silence(id), since + broker.probe_after(cx));
         }
         flight

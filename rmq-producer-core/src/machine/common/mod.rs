@@ -20,7 +20,7 @@ pub(crate) use self::keys::{AccountId, BrokerId, LaneId, MessageKey, RequestId, 
 pub use self::keys::{Call, ConnectionId, Ticket};
 pub(crate) use self::pending::{Pending, Sender, Spare};
 pub(crate) use self::route::{RouteKind, TopicRoute};
-pub(crate) use self::timers::{Timers, earlier};
+pub(crate) use self::timers::{Position, Timers, earlier};
 use crate::config::Settings;
 use crate::log::Log;
 

@@ -22,38 +22,29 @@ pub(crate) struct Timers<K> {
     queue: VecDeque<Option<(Instant, K)>>,
     /// The position of the queue's front, counted from its first entry ever.
     front: usize,
+    gaps: usize,
     others: BTreeSet<(Instant, K)>,
-    /// The time, and the position in the queue.
-    by_key: FxHashMap<K, (Instant, Option<usize>)>,
+    /// The time, and the position in the queue. One that was [started](Self::start) is here only
+    /// once it has left the queue.
+    by_key: FxHashMap<K, (Instant, Option<Position>)>,
 }
+
+/// Where a timer joined the queue. It may have left since.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Position(usize);
 
 impl<K> Default for Timers<K> {
     fn default() -> Self {
-        let (queue, front, others, by_key) = Default::default();
-        Self { queue, front, others, by_key }
+        let (queue, front, gaps, others, by_key) = Default::default();
+        Self { queue, front, gaps, others, by_key }
     }
 }
 
 impl<K: Copy + Ord + Hash> Timers<K> {
     pub(crate) fn set(&mut self, key: K, time: Instant) {
-        // Neither an entry that is due later, nor gaps behind one that stays, may block the queue.
-        while let Some(last) = self.queue.back().copied()
-            && last.is_none_or(|last| last > (time, key))
-        {
-            self.queue.pop_back();
-            self.set_aside(last);
-        }
-        if self.queue.len() > 2 * self.by_key.len() + 64 {
-            let first = self.queue.front_mut().and_then(Option::take);
-            self.set_aside(first);
-            self.close_gaps();
-        }
-        let position = self.front.wrapping_add(self.queue.len());
-        let old = self.by_key.insert(key, (time, Some(position)));
-        self.queue.push_back(Some((time, key)));
-        if let Some(old) = old {
-            self.remove(key, old);
-        }
+        self.stop(key);
+        let position = self.start(key, time);
+        self.by_key.insert(key, (time, Some(position)));
     }
 
     /// Leaves an earlier time alone. That is cheaper for a time that keeps moving on: its owner
@@ -65,8 +56,32 @@ impl<K: Copy + Ord + Hash> Timers<K> {
     }
 
     pub(crate) fn stop(&mut self, key: K) {
-        if let Some(old) = self.by_key.remove(&key) {
-            self.remove(key, old);
+        match self.by_key.remove(&key) {
+            Some((_, Some(position))) => drop(self.take(position.0.wrapping_sub(self.front))),
+            Some((time, None)) => drop(self.others.remove(&(time, key))),
+            None => {}
+        }
+    }
+
+    /// [`set`](Self::set) with no lookup, for a key that has no time. A key is either always
+    /// set and stopped, or always started and [cancelled](Self::cancel).
+    #[inline]
+    pub(crate) fn start(&mut self, key: K, time: Instant) -> Position {
+        let is_in_the_way = |last: &Option<_>| last.is_none_or(|last| last > (time, key));
+        if self.queue.back().is_some_and(is_in_the_way) || self.has_many_gaps() {
+            self.clear_way(is_in_the_way);
+        }
+        self.queue.push_back(Some((time, key)));
+        Position(self.front.wrapping_add(self.queue.len() - 1))
+    }
+
+    /// [`stop`](Self::stop), for a key that was last [started](Self::start) at `position`.
+    #[inline]
+    pub(crate) fn cancel(&mut self, key: K, position: Position) {
+        let index = position.0.wrapping_sub(self.front);
+        match self.queue.get(index) {
+            Some(Some((_, queued))) if *queued == key => drop(self.take(index)),
+            _ => self.stop(key),
         }
     }
 
@@ -78,7 +93,8 @@ impl<K: Copy + Ord + Hash> Timers<K> {
     #[inline]
     pub(crate) fn pop_due(&mut self, now: Instant) -> Option<K> {
         let (_, key) = *self.first().filter(|(time, _)| *time <= now)?;
-        self.stop(key);
+        self.cancel(key, Position(self.front));
+        self.by_key.remove(&key);
         Some(key)
     }
 
@@ -87,25 +103,40 @@ impl<K: Copy + Ord + Hash> Timers<K> {
         earlier(self.queue.front().and_then(Option::as_ref), self.others.first())
     }
 
-    fn remove(&mut self, key: K, (time, position): (Instant, Option<usize>)) {
-        match position {
-            Some(position) => self.queue[position.wrapping_sub(self.front)] = None,
-            None => _ = self.others.remove(&(time, key)),
+    #[inline]
+    fn has_many_gaps(&self) -> bool {
+        self.gaps > self.queue.len() / 2 + 32
+    }
+
+    /// Neither an entry that is due later, nor gaps behind one that stays, may block the queue.
+    fn clear_way(&mut self, is_in_the_way: impl Fn(&Option<(Instant, K)>) -> bool) {
+        while self.queue.back().is_some_and(&is_in_the_way) {
+            let last = self.queue.pop_back().flatten();
+            self.gaps -= usize::from(last.is_none());
+            self.set_aside(last);
         }
-        self.close_gaps();
+        if self.has_many_gaps() {
+            let first = self.take(0);
+            self.set_aside(first);
+        }
+    }
+
+    /// The queue never begins with a gap.
+    #[inline]
+    fn take(&mut self, index: usize) -> Option<(Instant, K)> {
+        let entry = self.queue[index].take();
+        self.gaps += 1;
+        while self.queue.front().is_some_and(Option::is_none) {
+            self.queue.pop_front();
+            (self.front, self.gaps) = (self.front.wrapping_add(1), self.gaps - 1);
+        }
+        entry
     }
 
     fn set_aside(&mut self, entry: Option<(Instant, K)>) {
         if let Some((time, key)) = entry {
             self.by_key.insert(key, (time, None));
             self.others.insert((time, key));
-        }
-    }
-
-    fn close_gaps(&mut self) {
-        while self.queue.front().is_some_and(Option::is_none) {
-            self.queue.pop_front();
-            self.front = self.front.wrapping_add(1);
         }
     }
 }
@@ -142,6 +173,7 @@ mod tests {
             seed = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(1);
             (seed >> 32) % limit
         };
+        let mut positions = [Position::default(); 21];
         for step in 0..50_000 {
             now += Duration::from_millis(below(2));
             // For a while one far timer leads the queue, and the others are stopped before they fire.
@@ -149,10 +181,18 @@ mod tests {
             let key = if step % 10_000 == 0 { 0 } else { 1 + below(20) };
             let time = now + Duration::from_millis(if is_orderly { 9000 } else { below(30) });
             if below(2) == 0 || key == 0 {
-                timers.set(key, time);
+                if key % 2 == 0 {
+                    timers.set(key, time);
+                } else {
+                    timers.cancel(key, positions[key as usize]);
+                    positions[key as usize] = timers.start(key, time);
+                }
                 plain.insert(key, time);
             } else {
-                timers.stop(key);
+                match key % 2 {
+                    0 => timers.stop(key),
+                    _ => timers.cancel(key, positions[key as usize]),
+                }
                 plain.remove(&key);
             }
             let first = plain.iter().map(|(key, time)| (*time, *key)).min();
@@ -160,7 +200,7 @@ mod tests {
             let due = first.filter(|(time, _)| *time <= now).map(|(_, key)| key);
             assert_eq!(timers.pop_due(now), due);
             due.inspect(|key| _ = plain.remove(key));
-            assert!(timers.queue.len() < 200);
+            assert!(timers.queue.len() < 200 && timers.by_key.len() <= plain.len());
         }
     }
 }

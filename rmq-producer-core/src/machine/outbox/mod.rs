@@ -312,6 +312,7 @@ impl<T> Outbox<T> {
 
     /// Takes the lane's first message, and those behind it that may share its request. Any that
     /// has less time left than is `needed` for its timeout fails instead.
+    #[inline(always)]
     pub(crate) fn gather(
         &mut self,
         cx: &mut Context,

@@ -1,5 +1,6 @@
 //! A send request: its messages, and its frame.
 
+use std::iter;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -150,26 +151,17 @@ impl<'a, T> SendFrame<'a, T> {
         SendMany { header: self.header, wait_for_store, message_group, entries }
     }
 
+    #[inline(always)]
     fn one(&self) -> impl Payload {
         let (part, id) = (self.first.prepared.first(), self.first.ids[0].as_str());
-        let (mut pieces, mut count) = ([part.message.properties.as_str(); 13], 1);
-        let mut add = |name, value| {
-            pieces[count..][..4].copy_from_slice(&properties::pair(name, value));
-            count += 4;
-        };
-        add(UNIQ_KEY, id);
-        if !part.message.wait_for_store {
-            add(WAIT, "false");
-        }
-        if self.first.prepared.class == Class::Request {
-            add(CORRELATION_ID, id);
-        }
-        SendOne {
-            header: self.header,
-            flag: part.message.flag,
-            properties: pieces.into_iter().take(count),
-            body: self.body_of(part),
-        }
+        let wait = (!part.message.wait_for_store).then(|| properties::pair(WAIT, "false"));
+        let is_request = self.first.prepared.class == Class::Request;
+        let correlation = is_request.then(|| properties::pair(CORRELATION_ID, id));
+        let properties = iter::once(part.message.properties.as_str())
+            .chain(properties::pair(UNIQ_KEY, id))
+            .chain(wait.into_iter().flatten())
+            .chain(correlation.into_iter().flatten());
+        SendOne { header: self.header, flag: part.message.flag, properties, body: self.body_of(part) }
     }
 }
 

@@ -7,7 +7,7 @@ use super::reach::Reach;
 use crate::error::{Attempt, Error, Failure, Stored, Waiting};
 use crate::log::log;
 use crate::machine::brokers::Brokers;
-use crate::machine::common::{Context, MessageKey, RequestId, Sender, Timer};
+use crate::machine::common::{Context, MessageKey, RequestId, Sender};
 use crate::machine::outbox::{Outbox, Place, Sending};
 use crate::machine::policy::{Cause, Operation, Pause, Verdict};
 use crate::machine::routes::Routes;
@@ -114,8 +114,8 @@ impl<T> Attempts<'_, T> {
         let has_other = reach.working_brokers().any(|id| !self.brokers[id].was_tried(tried));
         if is_replaced || (has_other && resend_at <= cx.now) {
             send.state = SendState::Abandoned;
-            cx.timers.set(Timer::Request(id), request.expires);
             let sending = send.sending.clone();
+            request.look_again(cx, id, request.expires);
             self.outbox.request_ended(&sending);
             self.brokers.gave_up(cx, sending.target.broker, id.connection);
             return self.failed(&sending, attempt);
@@ -125,7 +125,7 @@ impl<T> Attempts<'_, T> {
             self.routes.doubt(cx, sending.topic);
         }
         let again = Some(resend_at).filter(|time| *time > cx.now).unwrap_or(request.expires);
-        cx.timers.set(Timer::Request(id), again.min(cx.now + LOOK_AGAIN).min(request.expires));
+        request.look_again(cx, id, again.min(cx.now + LOOK_AGAIN));
     }
 
     /// Fails a message wherever it is: with `cause`, or else because its deadline has passed. Its

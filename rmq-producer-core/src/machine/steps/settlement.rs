@@ -39,36 +39,36 @@ impl<T> Settlement<'_, T> {
     /// Gives the attempt, if it has failed and its messages still wait for it.
     pub(crate) fn send_ended(
         &mut self,
-        request: SendRequest,
+        request: &SendRequest,
         sent_at: Instant,
         ending: Ending<'_>,
-    ) -> Option<(Sending, Attempt)> {
-        let SendRequest { sending, flight, state } = request;
+    ) -> Option<Attempt> {
+        let SendRequest { ref sending, flight, state } = *request;
         let (broker, connection) = (sending.target.broker, sending.target.connection);
         self.brokers.release(broker, flight);
         if state != SendState::Abandoned {
-            self.outbox.request_ended(&sending);
+            self.outbox.request_ended(sending);
         }
-        let attempt = match ending.map(|frame| (frame.version, self.read_ack(&sending, frame))) {
+        let attempt = match ending.map(|frame| (frame.version, self.read_ack(sending, frame))) {
             Ok((version, Ok(ack))) => {
                 self.brokers.stored(self.cx, (broker, connection), (flight, sent_at), version);
-                self.outbox.request_stored(self.cx, &sending);
-                ack.into_iter().for_each(|ack| self.succeed(&sending, Some(&ack)));
+                self.outbox.request_stored(self.cx, sending);
+                ack.inspect(|ack| self.succeed(sending, Some(ack)));
                 return None;
             }
             Ok((_, Err(error))) => self.transport.attempt(connection, Failure::Malformed(error)),
             Err((attempt, response)) => {
-                match (verdict(&sending, &attempt.failure).cause, response) {
+                match (verdict(sending, &attempt.failure).cause, response) {
                     (Cause::Busy | Cause::NotMaster, _) => {
                         self.brokers.busy(self.cx, broker, sent_at)
                     }
-                    (Cause::NotDurable, Some(frame)) => self.keep_receipts(&sending, frame),
+                    (Cause::NotDurable, Some(frame)) => self.keep_receipts(sending, frame),
                     _ => {}
                 }
                 attempt
             }
         };
-        (state != SendState::Abandoned).then_some((sending, attempt))
+        (state != SendState::Abandoned).then_some(attempt)
     }
 
     /// Only a one-way request succeeds with no `ack`.

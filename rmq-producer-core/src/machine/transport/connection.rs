@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use crate::error::{Attempt, Failure};
-use crate::machine::common::BrokerId;
+use crate::machine::common::{BrokerId, Context, Position, RequestId, Timer};
 
 /// A request that awaits its response.
 pub(crate) struct Request<P> {
@@ -16,6 +16,14 @@ pub(crate) struct Request<P> {
     /// When a response would no longer be of use to anyone.
     pub(crate) expires: Instant,
     pub(crate) purpose: P,
+    pub(super) timer: Position,
+}
+
+impl<P> Request<P> {
+    /// Has its [`Timer::Request`], which has fired, do so again at `time` or when it expires.
+    pub(crate) fn look_again(&mut self, cx: &mut Context, id: RequestId, time: Instant) {
+        self.timer = cx.timers.start(Timer::Request(id), time.min(self.expires));
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -17,7 +17,7 @@ use smol_str::SmolStr;
 
 pub(crate) use self::connection::Request;
 use self::connection::{Connection, State};
-use super::common::{BrokerId, ConnectionId, Context, RequestId, Timer};
+use super::common::{BrokerId, ConnectionId, Context, Position, RequestId, Timer};
 use crate::config::Settings;
 use crate::error::{Attempt, Failure};
 use crate::log::log;
@@ -164,6 +164,7 @@ impl<P> Transport<P> {
 
     /// The request that a response ends. Late responses, and busy ones to one-way requests, match
     /// none.
+    #[inline(always)]
     pub(crate) fn handle_response(
         &mut self,
         cx: &mut Context,
@@ -266,6 +267,7 @@ impl<P> Transport<P> {
     }
 
     /// [`Timer::Request`] fires at `late_at`.
+    #[inline(always)]
     pub(crate) fn await_response(
         &mut self,
         cx: &mut Context,
@@ -274,13 +276,14 @@ impl<P> Transport<P> {
         late_at: Instant,
         expires: Instant,
     ) {
-        let request = Request { sent_at: cx.now, expires, purpose };
-        self.connections[id.connection].requests.insert(id.opaque, request);
+        let timer = cx.timers.start(Timer::Request(id), late_at.min(expires));
+        let entry = self.connections[id.connection].requests.entry(id.opaque);
+        entry.insert_entry(Request { sent_at: cx.now, expires, purpose, timer });
         self.in_flight += 1;
-        cx.timers.set(Timer::Request(id), late_at.min(expires));
     }
 
     /// A one-way request ends when it has been written.
+    #[inline(always)]
     pub(crate) fn await_write(
         &mut self,
         cx: &Context,
@@ -288,7 +291,7 @@ impl<P> Transport<P> {
         purpose: P,
         expires: Instant,
     ) {
-        let request = Request { sent_at: cx.now, expires, purpose };
+        let request = Request { sent_at: cx.now, expires, purpose, timer: Position::default() };
         self.connections[id.connection].unwritten.push(request);
     }
 
@@ -390,11 +393,12 @@ impl<P> Transport<P> {
         }
     }
 
+    #[inline(always)]
     fn end_request(&mut self, cx: &mut Context, id: RequestId) -> Option<Request<P>> {
         let connection = self.connections.get_mut(id.connection)?;
         let request = connection.requests.remove(&id.opaque)?;
         self.in_flight -= 1;
-        cx.timers.stop(Timer::Request(id));
+        cx.timers.cancel(Timer::Request(id), request.timer);
         if connection.state == State::Retired {
             cx.timers.set(Timer::Connection(id.connection), cx.now);
         }
@@ -411,7 +415,7 @@ impl<P> Transport<P> {
         open.sort_unstable_by_key(|(opaque, _)| *opaque);
         let mut requests = std::mem::take(&mut connection.unwritten);
         for (opaque, request) in open {
-            cx.timers.stop(Timer::Request(RequestId { connection: id, opaque }));
+            cx.timers.cancel(Timer::Request(RequestId { connection: id, opaque }), request.timer);
             requests.push(request);
         }
         Some(Ended { broker: connection.broker(), attempt: connection.attempt(failure), requests })
