@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use rmq_proto::MessageId;
 
-use super::inbox::{Command, Completion};
+use super::inbox::{Command, Completion, Inbox};
 use super::shared::Shared;
 use crate::error::{Error, SendError, Waiting};
 use crate::machine::{Answer, CallKind, ForTopic, Load, Pending, Terms, Ticket};
@@ -115,30 +115,44 @@ fn try_submit(shared: &Shared, now: Instant, mut it: Submission, ticket: Option<
     {
         return Err(Box::new((it, stall)));
     }
-    let compresses_here = it.pending.prepared.should_compress()
-        && (it.caller == Caller::Hurried || it.pending.prepared.body_len() < OFFLOAD_FROM);
+    if it.pending.prepared.should_compress()
+        && (it.caller == Caller::Hurried || it.pending.prepared.body_len() < OFFLOAD_FROM)
+    {
+        return compress_and_submit(shared, now, it, ticket);
+    }
+    shared.update(|inbox| match admit(inbox, now, &it, ticket) {
+        Ok(load) => Ok(inbox.accept(now, it.pending, load)),
+        Err(stall) => Err(Box::new((it, stall))),
+    })
+}
+
+#[inline(always)]
+fn admit(
+    inbox: &mut Inbox,
+    now: Instant,
+    it: &Submission,
+    ticket: Option<Ticket>,
+) -> Result<Load, Stall> {
+    // A loop of `enqueue` never has to wait while there is room, and would keep the task out.
     let may_yield = it.terms.is_paced && it.caller == Caller::Task { has_yielded: false };
-    let admitted = shared.update(|inbox| {
-        // A loop of `enqueue` never has to wait while there is room, and would keep the task out.
-        if may_yield && inbox.is_write_worthy() {
-            inbox.hurry();
-            return Err(Box::new((it, Stall::Yield)));
-        }
-        match inbox.admission.admit(now, &it.pending.prepared, it.terms, ticket) {
-            Ok(load) if compresses_here => Ok(Err(Box::new((it, load)))),
-            Ok(load) => Ok(Ok(inbox.accept(now, it.pending, load))),
-            Err(cause) => Err(Box::new((it, Stall::Refused(cause)))),
-        }
-    });
-    admitted?.or_else(|uncompressed| compress_and_accept(shared, now, *uncompressed))
+    if may_yield && inbox.is_write_worthy() {
+        inbox.hurry();
+        return Err(Stall::Yield);
+    }
+    inbox.admission.admit(now, &it.pending.prepared, it.terms, ticket).map_err(Stall::Refused)
 }
 
 /// Compression comes after admission, so that none is spent on what is turned away.
-fn compress_and_accept(
+fn compress_and_submit(
     shared: &Shared,
     now: Instant,
-    (mut it, mut load): (Submission, Load),
+    mut it: Submission,
+    ticket: Option<Ticket>,
 ) -> Tried {
+    let mut load = match shared.update(|inbox| admit(inbox, now, &it, ticket)) {
+        Ok(load) => load,
+        Err(stall) => return Err(Box::new((it, stall))),
+    };
     shared.with_compressor(|compressor| it.pending.prepared.compress_in_time(now, compressor));
     let now = shared.threads.now();
     shared.update(|inbox| {

@@ -277,7 +277,11 @@ impl<T> Machine<T> {
     /// Takes a message that admission has accepted.
     #[inline(always)]
     pub(crate) fn accept(&mut self, pending: Box<Pending<T>>) -> MessageKey {
-        let topic = self.routes.use_topic(&self.cx, &pending.prepared.topic);
+        let name = &pending.prepared.topic;
+        let topic = match &pending.sender {
+            Sender::User { load, .. } => self.routes.use_topic_of(&self.cx, load.account, name),
+            _ => self.routes.use_topic(&self.cx, name),
+        };
         let (style, parts) = (pending.prepared.style, &pending.prepared.parts);
         let mut refusal = None;
         if matches!(style, SendStyle::Request | SendStyle::Transaction)

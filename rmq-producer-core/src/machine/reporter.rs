@@ -49,9 +49,9 @@ impl<T> Reporter<T> {
         (cx, stats): (&mut Context, &mut Stats),
         mut pending: Box<Pending<T>>,
         receipts: Receipts,
-        queue: &Queue,
+        queue: impl FnOnce() -> Queue,
     ) {
-        let report = report(cx, &mut pending, |_| Some(queue.clone()));
+        let report = report(cx, &mut pending, |_| Some(queue()));
         let counter =
             if receipts.is_empty() { &mut stats.written_oneway } else { &mut stats.acknowledged };
         *counter += pending.ids.len() as u64;

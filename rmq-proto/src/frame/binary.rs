@@ -117,7 +117,7 @@ pub(super) fn decode<'a>(header: &'a [u8], body: &'a [u8]) -> Result<Frame<'a>, 
     let mut fields = Fields::default();
     while !reader.bytes.is_empty() {
         let (key, value) = reader.field()?;
-        fields.push(key.into(), value.into())?;
+        fields.push(key, value)?;
     }
     Ok(Frame {
         format: Format::Binary,

@@ -170,13 +170,14 @@ impl<'a> Fields<'a> {
     }
 
     #[inline(always)]
-    fn push(&mut self, key: Cow<'a, str>, value: Cow<'a, str>) -> Result<(), DecodeError> {
+    fn push<T: Into<Cow<'a, str>>>(&mut self, key: T, value: T) -> Result<(), DecodeError> {
         DecodeError::check_limit("field count", self.0.len() + 1, MAX_FIELDS)?;
         if self.0.is_empty() {
             // Enough for a send response without growing.
             self.0 = Vec::with_capacity(8);
         }
-        self.0.push((key, value));
+        // Unlike `push`, this makes room first, and so builds the pair in its place.
+        self.0.extend(std::iter::once_with(|| (key.into(), value.into())));
         Ok(())
     }
 }

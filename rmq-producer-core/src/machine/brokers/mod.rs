@@ -283,11 +283,12 @@ impl Brokers {
         if let Some(link) = broker.link.as_mut().filter(|link| link.id == connection) {
             link.store_version = Some(version);
         }
-        broker.window.on_stored(cx, flight, sent_at);
+        let round_trip = cx.now - sent_at;
+        broker.window.on_stored(cx, flight, (sent_at, round_trip));
         self.latest = Some(id);
-        broker.round_trips.add(sent_at, cx.now, flight.load);
+        broker.round_trips.add((sent_at, round_trip), cx.now, flight.load);
         broker.short_connections = 0;
-        if cx.now - sent_at >= SLOW {
+        if round_trip >= SLOW {
             return self.avoid(cx, id, Health::Slow);
         }
         let was_refused = std::mem::take(&mut broker.is_refusing);

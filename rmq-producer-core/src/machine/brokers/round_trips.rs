@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-/// What a path is taken to carry until a large request has shown more or less, in bytes a second.
-const ASSUMED_RATE: f64 = (1 << 20) as f64;
+/// What a path is taken to carry until a large request has shown more or less: 1 MiB a second.
+const ASSUMED_NANOS_PER_BYTE: f64 = 1e9 / (1 << 20) as f64;
 /// A load below this says nothing about a path's rate.
 const LARGE: usize = 64 << 10;
 /// Older samples keep no message back, so that a broker which has recovered gets to show it.
@@ -19,7 +19,7 @@ pub(crate) struct RoundTrips {
     sampled_at: Option<Instant>,
     smoothed: Option<Duration>,
     heartbeat: Option<Duration>,
-    rate: Option<f64>,
+    nanos_per_byte: Option<f64>,
 }
 
 /// How much time a message must have left for it to be worth writing.
@@ -41,8 +41,13 @@ impl TimeNeeded {
 
 impl RoundTrips {
     /// A send was stored that had `load` bytes in flight with it.
-    pub(super) fn add(&mut self, sent_at: Instant, now: Instant, load: usize) {
-        let sample = now - sent_at;
+    #[inline]
+    pub(super) fn add(
+        &mut self,
+        (sent_at, sample): (Instant, Duration),
+        now: Instant,
+        load: usize,
+    ) {
         self.smoothed = Some(self.smoothed.map_or(sample, |old| (old * 7 + sample) / 8));
         if self.sampled_at.is_some_and(|sampled_at| sent_at < sampled_at) {
             return;
@@ -54,7 +59,7 @@ impl RoundTrips {
         sorted.sort_unstable();
         (self.quickest, self.typical) = (sorted[0].unwrap_or_default(), sorted[2].or(sorted[3]));
         if load >= LARGE {
-            self.rate = Some(load as f64 / sample.as_secs_f64().max(1e-6));
+            self.nanos_per_byte = Some(sample.as_secs_f64() * 1e9 / load as f64);
         }
     }
 
@@ -75,9 +80,9 @@ impl RoundTrips {
     /// How long a response should take that has `load` bytes to wait for.
     #[inline]
     pub(crate) fn expected(&self, load: usize) -> Duration {
-        let rate = self.rate.unwrap_or(ASSUMED_RATE).max(1.0);
+        let nanos = load as f64 * self.nanos_per_byte.unwrap_or(ASSUMED_NANOS_PER_BYTE);
         let round_trip = self.typical.or(self.heartbeat).unwrap_or_default();
-        round_trip.max(Duration::from_nanos((load as f64 * 1e9 / rate) as u64))
+        round_trip.max(Duration::from_nanos(nanos as u64))
     }
 
     #[inline]
@@ -100,7 +105,7 @@ mod tests {
         for millis in samples {
             let sent_at = now;
             now += Duration::from_millis(*millis);
-            trips.add(sent_at, now, 100);
+            trips.add((sent_at, now - sent_at), now, 100);
         }
         (trips, now)
     }

@@ -149,8 +149,14 @@ impl Window {
     }
 
     /// The broker stored a request, which has been released.
-    pub(super) fn on_stored(&mut self, cx: &Context, flight: Flight, sent_at: Instant) {
-        let (now, round_trip) = (cx.now, cx.now - sent_at);
+    #[inline]
+    pub(super) fn on_stored(
+        &mut self,
+        cx: &Context,
+        flight: Flight,
+        (sent_at, round_trip): (Instant, Duration),
+    ) {
+        let now = cx.now;
         let base = self.base.map_or(round_trip, |base| base.min(round_trip));
         let in_flight = self.in_flight() + flight.weight;
         // An ordered lane has one request, which the window may have cut to half of its limit.
@@ -167,8 +173,8 @@ impl Window {
         self.least = self.least.min(round_trip);
         self.move_floor(cx.settings.timeout, load, round_trip);
         // The front of a burst meets no queue, and says little about what a full window would.
-        let queued_when_full = queued.as_micros() * self.limit.max(load) as u128;
-        if is_used && queued_when_full < GROW_BELOW.as_micros() * load as u128 {
+        let queued_when_full = || queued.as_micros() * self.limit.max(load) as u128;
+        if is_used && queued_when_full() < GROW_BELOW.as_micros() * load as u128 {
             self.limit = (self.limit + flight.weight).min(CEILING);
         } else if queued > SHRINK_ABOVE && !is_overtaken && self.may_cut(sent_at, now) {
             let sheds = self.busy_at.is_some_and(|busy_at| now - busy_at < BUSY_MEMORY);
@@ -229,7 +235,7 @@ mod tests {
         let mut queue_after = |index: usize, millis| {
             cx.now = sent_at + Duration::from_millis(millis);
             window.release(flights[index]);
-            window.on_stored(&cx, flights[index], sent_at);
+            window.on_stored(&cx, flights[index], (sent_at, cx.now - sent_at));
             window.queue(cx.now)
         };
         assert_eq!(queue_after(0, 2), 0);

@@ -277,6 +277,9 @@ impl<T> Outbox<T> {
         if (lane.is_pausing && pending.history.is_some()) || pending.prepared.should_compress() {
             return None;
         }
+        if cx.settings.linger.is_zero() {
+            return Some((key, pending));
+        }
         let lingers_until = pending.accepted_at + cx.settings.linger;
         let lingers = cx.now < lingers_until
             && matches!(pending.prepared.class, Class::Mergeable { .. })

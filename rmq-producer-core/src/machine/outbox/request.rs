@@ -1,6 +1,5 @@
 //! A send request: its messages, and its frame.
 
-use std::iter;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -152,22 +151,25 @@ impl<'a, T> SendFrame<'a, T> {
     }
 
     #[inline(always)]
-    fn one(&self) -> impl Payload {
+    fn one(&self, fields: &mut FieldWriter) {
         let (part, id) = (self.first.prepared.first(), self.first.ids[0].as_str());
-        let wait = (!part.message.wait_for_store).then(|| properties::pair(WAIT, "false"));
+        let (header, flag, body) = (self.header, part.message.flag, self.body_of(part));
+        let [name, name_end, value, pair_end] = properties::pair(UNIQ_KEY, id);
+        let usual = [part.message.properties.as_str(), name, name_end, value, pair_end];
         let is_request = self.first.prepared.class == Class::Request;
+        if part.message.wait_for_store && !is_request {
+            return SendOne { header, flag, properties: usual, body }.fields(fields);
+        }
+        let wait = (!part.message.wait_for_store).then(|| properties::pair(WAIT, "false"));
         let correlation = is_request.then(|| properties::pair(CORRELATION_ID, id));
-        let properties = iter::once(part.message.properties.as_str())
-            .chain(properties::pair(UNIQ_KEY, id))
-            .chain(wait.into_iter().flatten())
-            .chain(correlation.into_iter().flatten());
-        SendOne { header: self.header, flag: part.message.flag, properties, body: self.body_of(part) }
+        let properties = usual.into_iter().chain(wait.into_iter().chain(correlation).flatten());
+        SendOne { header, flag, properties, body }.fields(fields);
     }
 }
 
 impl<T> Payload for SendFrame<'_, T> {
     fn fields(&self, fields: &mut FieldWriter) {
-        if self.sending.count > 1 { self.many().fields(fields) } else { self.one().fields(fields) }
+        if self.sending.count > 1 { self.many().fields(fields) } else { self.one(fields) }
     }
 
     fn body(&self, sink: &mut impl Sink) {

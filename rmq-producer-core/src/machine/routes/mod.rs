@@ -14,14 +14,14 @@ use rmq_proto::name::DEFAULT_TOPIC;
 use rmq_proto::route::{Route, RouteSource};
 use rmq_proto::{Address, ResponseCode};
 use rustc_hash::FxHashMap;
-use slotmap::SlotMap;
+use slotmap::{SecondaryMap, SlotMap};
 use smol_str::SmolStr;
 
 use self::listing::Listing;
 use self::name_servers::NameServers;
 use self::round::{Finding, Round, Step};
 pub(crate) use self::topic::Topic;
-use super::common::{BrokerId, Context, Timer, TopicId, TopicRoute};
+use super::common::{AccountId, BrokerId, Context, Timer, TopicId, TopicRoute};
 use super::policy::{Backoff, Cause, Operation, Verdict};
 use crate::error::{Attempt, Error, Failure};
 use crate::log::log;
@@ -72,8 +72,8 @@ pub(crate) enum RouteEvent {
 pub(crate) struct Routes {
     topics: SlotMap<TopicId, Topic>,
     by_name: FxHashMap<SmolStr, TopicId>,
-    /// The topic that was last asked for, which the next message mostly wants too.
-    last_used: TopicId,
+    /// The topics of admission's accounts. Some may have been forgotten since.
+    by_account: SecondaryMap<AccountId, TopicId>,
     name_servers: NameServers,
     rounds: u64,
     /// Why no lookup may begin yet.
@@ -98,8 +98,8 @@ impl Routes {
         if cx.settings.discovery_url.is_some() {
             cx.timers.set(Timer::Discovery, cx.now);
         }
-        let (topics, by_name, last_used, rounds, events) = Default::default();
-        Self { topics, by_name, last_used, name_servers, rounds, hold: None, events }
+        let (topics, by_name, by_account, rounds, events) = Default::default();
+        Self { topics, by_name, by_account, name_servers, rounds, hold: None, events }
     }
 
     #[inline]
@@ -112,13 +112,29 @@ impl Routes {
     }
 
     /// The topic with this name, namespace included.
-    #[inline]
     pub(crate) fn use_topic(&mut self, cx: &Context, name: &SmolStr) -> TopicId {
-        if self.topics.get(self.last_used).is_none_or(|last| last.name != *name) {
-            self.last_used = self.by_name.get(name).copied().unwrap_or_else(|| self.add(cx, name));
+        let id = self.by_name.get(name).copied().unwrap_or_else(|| self.add(cx, name));
+        self.topics[id].used_at = cx.now;
+        id
+    }
+
+    /// The same for a message that is charged to `account`, mostly with no look at the name.
+    #[inline]
+    pub(crate) fn use_topic_of(
+        &mut self,
+        cx: &Context,
+        account: AccountId,
+        name: &SmolStr,
+    ) -> TopicId {
+        if let Some(id) = self.by_account.get(account)
+            && let Some(topic) = self.topics.get_mut(*id)
+        {
+            topic.used_at = cx.now;
+            return *id;
         }
-        self.topics[self.last_used].used_at = cx.now;
-        self.last_used
+        let id = self.use_topic(cx, name);
+        self.by_account.insert(account, id);
+        id
     }
 
     /// Keeps the topic and its route for good. Returns whether that is new.

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use rmq_proto::name::REPLY_SUFFIX;
 
+use super::choice::{Age, Choice, can_take};
 use super::purpose::{Purpose, SendRequest, SendState};
 use super::reach::Reach;
 use crate::error::Error;
-use crate::machine::brokers::{Broker, Brokers};
+use crate::machine::brokers::Brokers;
 use crate::machine::common::{BrokerId, Context, LaneId, MessageKey, Timer, TopicId};
 use crate::machine::outbox::{Lane, LaneKey, Outbox, Sending, Target};
-use crate::machine::policy::{Availability, Pick, may_be_copied, resend_after};
+use crate::machine::policy::{may_be_copied, resend_after};
 use crate::machine::routes::Routes;
 use crate::machine::transport::Transport;
 use crate::prepare::Class;
@@ -27,21 +28,6 @@ const USUAL_WAIT: Duration = Duration::from_secs(3);
 /// How often a request message looks whether its reply could reach this producer yet.
 const REPLY_POLL: Duration = Duration::from_millis(4);
 
-/// How long a message waits for a merge slot at a broker whose queues are behind.
-const BALANCE_WAIT: Duration = Duration::from_millis(2);
-
-/// How long a lane's first message has waited.
-#[derive(Clone, Copy, PartialEq)]
-enum Age {
-    Fresh,
-    Usual,
-    /// For a quarter of its timeout.
-    Overdue,
-}
-
-/// Lower is better. The broker that has just failed a message comes after all that still answer.
-type Rank = (Health, bool);
-
 /// What dispatch borrows for one run.
 pub(crate) struct Dispatch<'a, T> {
     pub(crate) cx: &'a mut Context,
@@ -50,13 +36,6 @@ pub(crate) struct Dispatch<'a, T> {
     pub(crate) brokers: &'a mut Brokers,
     pub(crate) transport: &'a mut Transport<Purpose>,
     pub(crate) stats: &'a mut Stats,
-}
-
-/// Whether `broker` could be written one more request right now.
-#[inline]
-pub(crate) fn can_take(broker: &Broker, transport: &Transport<Purpose>) -> bool {
-    broker.window().has_room()
-        && broker.usable_connection().is_some_and(|id| transport.is_writable(id))
 }
 
 impl<T> Dispatch<'_, T> {
@@ -83,22 +62,12 @@ impl<T> Dispatch<'_, T> {
     fn serve(&mut self, lane: LaneId) {
         let Some((head, pending)) = self.outbox.due_head(self.cx, lane) else { return };
         let (class, style) = (pending.prepared.class, pending.prepared.style);
-        let fresh_until = pending.accepted_at + BALANCE_WAIT;
-        let age = match self.cx.now {
-            now if now + pending.prepared.timeout * 3 / 4 > pending.deadline => Age::Overdue,
-            now if now < fresh_until => Age::Fresh,
-            _ => Age::Usual,
-        };
         let may_be_copied = may_be_copied(&pending.prepared);
 
         let reach =
             Reach { lane: self.outbox.lane(lane), routes: self.routes, brokers: self.brokers };
         let (topic, fixed) = (reach.lane.topic(), reach.fixed_broker());
-        let route = self.routes[topic].route().cloned();
-        let brokers = match (reach.lane.key(), &route) {
-            (LaneKey::Any { .. }, Some(route)) => &route.writable[..],
-            _ => fixed.as_slice(),
-        };
+        let brokers = candidates(self.routes, reach.lane, &fixed);
         if brokers.is_empty() {
             return self.await_route(lane, head);
         }
@@ -114,9 +83,15 @@ impl<T> Dispatch<'_, T> {
         if class == Class::Request && !self.can_get_replies(topic) {
             return self.cx.timers.set_by(Timer::Lane(lane), self.cx.now + REPLY_POLL);
         }
-        let Some((target, pick)) = self.choose(lane, brokers, class, age) else {
-            if age == Age::Fresh && brokers.len() > 1 {
-                self.cx.timers.set_by(Timer::Lane(lane), fresh_until);
+        let brokers = candidates(self.routes, self.outbox.lane(lane), &fixed);
+        // Age matters only where there is a choice.
+        let head = self.outbox.get(head).filter(|_| brokers.len() > 1);
+        let age = head.map_or(Age::Usual, |head| Age::of(head, self.cx.now));
+        let choice =
+            Choice { cx: self.cx, brokers: self.brokers, transport: self.transport, class, age };
+        let Some((target, pick)) = choice.make(self.outbox, lane, brokers) else {
+            if let Age::Fresh { until } = age {
+                self.cx.timers.set_by(Timer::Lane(lane), until);
             }
             return brokers.iter().for_each(|broker| self.outbox.park(lane, *broker));
         };
@@ -142,54 +117,6 @@ impl<T> Dispatch<'_, T> {
             }
             None => self.routes.want(self.cx, topic),
         }
-    }
-
-    fn choose(
-        &mut self,
-        id: LaneId,
-        candidates: &[BrokerId],
-        class: Class,
-        age: Age,
-    ) -> Option<(Target, Option<Pick>)> {
-        let (lane, brokers, transport) = (self.outbox.lane(id), &*self.brokers, &*self.transport);
-        let merge_limit = self.outbox.merge_limit(self.cx, lane.topic());
-        let availability = |lane: &Lane, id: BrokerId| {
-            let (broker, own) = (&brokers[id], lane.in_flight_at(id));
-            // What is never answered leaves the broker's window, and so must count here.
-            let has_room = own.weight < broker.window().limit() && can_take(broker, transport);
-            // This wait is what makes messages merge.
-            let awaits_slot = matches!(class, Class::Mergeable { .. })
-                && own.requests >= broker.window().merge_slots()
-                && lane.backlog().1 < merge_limit.min(broker.window().request_limit());
-            match (has_room && broker.version() >= class.least_version(), awaits_slot) {
-                (true, false) => Availability::Ready,
-                (true, true) if age == Age::Fresh => Availability::Soon,
-                _ => Availability::Busy,
-            }
-        };
-        let (broker, queue_id, pick) = match *lane.key() {
-            LaneKey::Any { avoid, .. } => {
-                let rank = |id| rank(self.cx, &brokers[id], avoid == Some(id));
-                let able = candidates.iter().filter(|id| brokers[**id].is_able(class));
-                let best = able.map(|id| rank(*id)).min()?;
-                // A worse broker is not used because the best are merely full, unless they stay so.
-                let worst =
-                    if age == Age::Overdue { best.max((Health::Failing, false)) } else { best };
-                let is_avoided = |id| rank(id) > worst || !brokers[id].is_able(class);
-                let pick = self.outbox.pick((self.cx.now, id), |lane, id| {
-                    if is_avoided(id) { Availability::Avoided } else { availability(lane, id) }
-                })?;
-                (pick.broker, pick.queue_id, Some(pick))
-            }
-            _ if availability(lane, candidates[0]) == Availability::Ready => {
-                (candidates[0], lane.queue()?.id, None)
-            }
-            _ => return None,
-        };
-        let (state, connection) = (&brokers[broker], brokers[broker].connection()?);
-        let (version, store_version) = (state.version(), state.store_version());
-        let size_limit = merge_limit.min(state.window().request_limit());
-        Some((Target { broker, connection, queue_id, version, store_version, size_limit }, pick))
     }
 
     fn write(&mut self, sending: Sending, style: SendStyle, may_be_copied: bool) {
@@ -237,12 +164,11 @@ impl<T> Dispatch<'_, T> {
     }
 }
 
+/// The brokers that a lane may send to. `fixed` is that of one which has no choice.
 #[inline]
-fn rank(cx: &Context, broker: &Broker, has_failed_it: bool) -> Rank {
-    let health = match broker.health() {
-        Health::Unknown => Health::Healthy,
-        Health::Slow | Health::Failing if !cx.settings.fault_tolerance => Health::Healthy,
-        health => health,
-    };
-    if has_failed_it { (health.max(Health::Failing), true) } else { (health, false) }
+fn candidates<'a>(routes: &'a Routes, lane: &Lane, fixed: &'a Option<BrokerId>) -> &'a [BrokerId] {
+    match (lane.key(), routes[lane.topic()].route()) {
+        (LaneKey::Any { .. }, Some(route)) => &route.writable,
+        _ => fixed.as_slice(),
+    }
 }

@@ -73,7 +73,6 @@ impl<T> Settlement<'_, T> {
 
     /// Only a one-way request succeeds with no `ack`.
     pub(crate) fn succeed(&mut self, sending: &Sending, ack: Option<&Arc<Ack>>) {
-        let queue = self.queue_of(sending);
         for (index, key) in sending.messages.iter().enumerate() {
             let Some(pending) = self.outbox.remove(*key) else { continue };
             if matches!(pending.sender, Sender::Tracer { .. }) {
@@ -86,7 +85,8 @@ impl<T> Settlement<'_, T> {
                 self.transactions.half_settled(&pending.ids[0]);
             }
             self.trace(&pending, &receipts, true);
-            self.reporter.succeeded((self.cx, self.stats), pending, receipts, &queue);
+            let queue = || queue_of(self.brokers, sending);
+            self.reporter.succeeded((self.cx, self.stats), pending, receipts, queue);
         }
     }
 
@@ -107,7 +107,7 @@ impl<T> Settlement<'_, T> {
         };
         let topic = &self.routes[sending.topic];
         let is_static = topic.route().is_some_and(|route| route.kind == RouteKind::Static);
-        let place = (topic.bare_name().clone(), self.queue_of(sending));
+        let place = (topic.bare_name().clone(), queue_of(self.brokers, sending));
         read_ack(frame, (sample, sending.count), place, is_static).map(Some)
     }
 
@@ -139,13 +139,11 @@ impl<T> Settlement<'_, T> {
             );
         }
     }
+}
 
-    fn queue_of(&self, sending: &Sending) -> Queue {
-        Queue {
-            broker: self.brokers[sending.target.broker].name().clone(),
-            id: sending.target.queue_id,
-        }
-    }
+#[inline(always)]
+fn queue_of(brokers: &Brokers, sending: &Sending) -> Queue {
+    Queue { broker: brokers[sending.target.broker].name().clone(), id: sending.target.queue_id }
 }
 
 fn note_half<T>(
