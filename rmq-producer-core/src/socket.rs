@@ -70,9 +70,14 @@ pub(crate) fn poll_write_all(
     bytes: &mut impl Buf,
 ) -> Poll<io::Result<()>> {
     while bytes.has_remaining() {
-        let mut slices = [IoSlice::new(&[]); 64];
-        let count = bytes.chunks_vectored(&mut slices);
-        match ready!(socket.poll_write(cx, &slices[..count]))? {
+        let written = if bytes.chunk().len() == bytes.remaining() {
+            socket.poll_write(cx, &[IoSlice::new(bytes.chunk())])
+        } else {
+            let mut slices = [IoSlice::new(&[]); 64];
+            let count = bytes.chunks_vectored(&mut slices);
+            socket.poll_write(cx, &slices[..count])
+        };
+        match ready!(written)? {
             0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
             len => bytes.advance(len),
         }

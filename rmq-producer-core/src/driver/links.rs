@@ -66,6 +66,7 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
         Self { links, woken, due, marked, read_buffer: vec![0; READ_BUFFER] }
     }
 
+    #[cold]
     pub(super) fn connect(&mut self, id: ConnectionId, connecting: C) {
         let waker = Waker::from(Arc::new(LinkWaker(id, self.woken.clone())));
         waker.wake_by_ref();
@@ -137,6 +138,7 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
         self.check(id, machine, result);
     }
 
+    #[cold]
     pub(super) fn disconnect<T>(&mut self, id: ConnectionId, machine: &mut Machine<T>) {
         if let Some(mut link) = self.links.remove(&id) {
             link.unwritten = None;

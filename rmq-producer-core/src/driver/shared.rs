@@ -133,6 +133,7 @@ impl Shared {
     }
 
     /// Hands log events to the subscriber that the calling thread has.
+    #[cold]
     pub(super) fn log(&self, logs: Vec<Log>) {
         if self.cleanup.backlog() < MAX_LOG_BACKLOG {
             let subscriber = tracing::dispatcher::get_default(Clone::clone);
@@ -144,6 +145,7 @@ impl Shared {
     }
 
     /// Drops a value whose destructor may be the user's.
+    #[cold]
     pub(super) fn discard(&self, value: impl Send + 'static) {
         self.run(&self.cleanup, Urgency::Soon, || contain("destructor", || drop(value)));
     }
@@ -181,6 +183,7 @@ impl Shared {
     }
 
     /// Lets the metrics and the interceptors hear of a send that was never accepted.
+    #[cold]
     pub(super) fn report_refusal(self: &Arc<Self>, style: SendStyle, error: &SendError) {
         #[cfg(feature = "metrics")]
         if self.metrics.count_failure(error) {

@@ -349,6 +349,7 @@ impl<H: Host> Task<H> {
     }
 
     /// Returns whether it needs another turn.
+    #[cold]
     fn handle_event(&mut self, now: Instant, event: Event<Completion>) -> bool {
         match (event, &mut self.checker) {
             (Event::Observe(observation), _) => self.shared.run_callbacks(|| observation.deliver()),
@@ -385,6 +386,7 @@ impl<H: Host> Task<H> {
     }
 
     /// Sockets go first, so that none is left when `close` returns.
+    #[cold]
     fn finish(&mut self, result: Result<(), Error>) {
         self.is_closed = true;
         self.discovery = None;

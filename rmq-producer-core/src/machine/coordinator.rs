@@ -153,6 +153,7 @@ impl<T> Machine<T> {
     }
 
     /// A caller may be waiting to hear which brokers `topic` is on.
+    #[cold]
     pub(crate) fn announce_topic(&mut self, topic: &SmolStr) {
         self.routing().announce(topic);
         self.propagate();
@@ -359,6 +360,7 @@ impl<T> Machine<T> {
 
     // What the network says.
 
+    #[cold]
     pub(crate) fn handle_connected(&mut self, id: ConnectionId) {
         if self.transport.handle_connected(&mut self.cx, id)
             && let Some(broker) = self.transport.broker_of(id)
@@ -395,12 +397,14 @@ impl<T> Machine<T> {
         self.transport.return_decoder(id, decoder);
     }
 
+    #[cold]
     pub(crate) fn handle_closed(&mut self, id: ConnectionId, error: io::Error) {
         let ended = self.transport.handle_closed(&mut self.cx, id, error);
         self.connection_ended(id, ended);
         self.propagate();
     }
 
+    #[cold]
     pub(crate) fn handle_discovery(&mut self, reply: io::Result<&[u8]>) {
         self.routes.handle_discovery(&mut self.cx, reply);
         self.propagate();
@@ -431,6 +435,7 @@ impl<T> Machine<T> {
         }
     }
 
+    #[cold]
     fn handle_timer(&mut self, timer: Timer) {
         let cx = &mut self.cx;
         match timer {
@@ -470,6 +475,7 @@ impl<T> Machine<T> {
         }
     }
 
+    #[cold]
     fn handle_broker_event(&mut self, event: BrokerEvent) {
         match event {
             BrokerEvent::Dial(_) | BrokerEvent::Heartbeat(..)
@@ -492,6 +498,7 @@ impl<T> Machine<T> {
         }
     }
 
+    #[cold]
     fn handle_route_event(&mut self, event: RouteEvent) {
         let cx = &mut self.cx;
         match event {
@@ -562,6 +569,7 @@ impl<T> Machine<T> {
         }
     }
 
+    #[cold]
     fn fail(&mut self, pending: Box<Pending<T>>, cause: Error) {
         if let Sender::Tracer { records } = pending.sender {
             return self.tracer.settled(&pending.prepared, records);
@@ -590,6 +598,7 @@ impl<T> Machine<T> {
         }
     }
 
+    #[cold]
     fn retire(&mut self, connection: ConnectionId, attempt: &Attempt) {
         self.transport.retire(&mut self.cx, connection);
         if let Some(broker) = self.transport.broker_of(connection) {
@@ -597,6 +606,7 @@ impl<T> Machine<T> {
         }
     }
 
+    #[cold]
     fn disconnect(&mut self, id: ConnectionId, failure: Failure) {
         let ended = self.transport.disconnect(&mut self.cx, id, failure);
         self.connection_ended(id, ended);

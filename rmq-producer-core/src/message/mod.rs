@@ -447,6 +447,11 @@ impl Message {
         self.append(name, value);
     }
 
+    #[inline]
+    pub(crate) fn has_options(&self) -> bool {
+        self.options.is_some()
+    }
+
     /// Such a message is refused whatever follows, so it need not grow any further.
     fn is_oversized(&self) -> bool {
         self.properties.len() > properties::MAX_SIZE

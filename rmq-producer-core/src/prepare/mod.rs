@@ -99,8 +99,7 @@ impl Preparer {
             if !self.0.interceptors.is_empty() || part.message.options().is_received {
                 self.intercept(part, style)?;
             }
-            self.check(&part.message, style)?;
-            self.add_properties(&mut part.message, style)?;
+            self.complete_message(&mut part.message, style)?;
         }
 
         let first = &prepared.parts.first().ok_or(InvalidMessage::EmptyBatch)?.message;
@@ -128,6 +127,7 @@ impl Preparer {
         Ok(())
     }
 
+    #[inline(never)]
     fn intercept(&self, part: &mut Part, style: SendStyle) -> Result<(), Error> {
         let versions = part.versions.get_or_insert_default();
         versions.original = Some(part.message.clone());
@@ -146,28 +146,32 @@ impl Preparer {
         Ok(())
     }
 
-    fn check(&self, message: &Message, style: SendStyle) -> Result<(), InvalidMessage> {
-        let options = message.options();
-        if let Some(fault) = &options.fault {
+    #[inline]
+    fn complete_message(
+        &self,
+        message: &mut Message,
+        style: SendStyle,
+    ) -> Result<(), InvalidMessage> {
+        if let Some(fault) = &message.options().fault {
             return Err((**fault).clone());
         }
         if message.body.is_empty() {
             return Err(InvalidMessage::EmptyBody);
         }
         check_size("a body size", message.body.len(), self.0.max_body_size)?;
-        if options.timeout.is_some_and(|timeout| timeout > MAX_DURATION) {
-            return Err(InvalidMessage::OutOfRange("timeout"));
+        let is_plain =
+            !(message.has_options() || message.steers_server || self.0.namespace.is_some())
+                && matches!(style, SendStyle::Send | SendStyle::Enqueue | SendStyle::Oneway);
+        if !is_plain {
+            check_options(message, style)?;
+            self.add_properties(message, style)?;
         }
-        if options.check_after.is_some_and(|time| time > MAX_DURATION) {
-            return Err(InvalidMessage::OutOfRange("time of the first check"));
-        }
-        check_order(message)?;
-        match conflict(message, style) {
-            Some((one, other)) => Err(InvalidMessage::Conflict(one, other)),
-            None => Ok(()),
-        }
+        let limit =
+            if style == SendStyle::Batch { batch::MAX_PROPERTIES_SIZE } else { names::MAX_SIZE };
+        check_size("a properties size", message.properties.len(), limit - LATE_PROPERTIES)
     }
 
+    #[inline(never)]
     fn add_properties(
         &self,
         message: &mut Message,
@@ -204,9 +208,7 @@ impl Preparer {
             message.append(names::REPLY_TO_CLIENT, &self.0.client_id);
             message.append(names::TTL, &timeout.as_millis().to_string());
         }
-        let limit =
-            if style == SendStyle::Batch { batch::MAX_PROPERTIES_SIZE } else { names::MAX_SIZE };
-        check_size("a properties size", message.properties.len(), limit - LATE_PROPERTIES)
+        Ok(())
     }
 
     /// Brokers do not look inside a batch, so whatever they must act on goes alone.
@@ -230,6 +232,7 @@ impl Preparer {
         }
     }
 
+    #[inline(never)]
     fn check_batch(&self, batch: &Prepared) -> Result<(), InvalidMessage> {
         check_size("a batch length", batch.parts.len(), batch::MAX_ENTRIES)?;
         check_size("a batch size", batch.wire_size(), self.0.max_body_size)?;
@@ -279,6 +282,22 @@ fn check_size(what: &'static str, size: usize, limit: usize) -> Result<(), Inval
         return Err(InvalidMessage::TooLarge { what, size, limit });
     }
     Ok(())
+}
+
+#[inline(never)]
+fn check_options(message: &Message, style: SendStyle) -> Result<(), InvalidMessage> {
+    let options = message.options();
+    if options.timeout.is_some_and(|timeout| timeout > MAX_DURATION) {
+        return Err(InvalidMessage::OutOfRange("timeout"));
+    }
+    if options.check_after.is_some_and(|time| time > MAX_DURATION) {
+        return Err(InvalidMessage::OutOfRange("time of the first check"));
+    }
+    check_order(message)?;
+    match conflict(message, style) {
+        Some((one, other)) => Err(InvalidMessage::Conflict(one, other)),
+        None => Ok(()),
+    }
 }
 
 fn check_order(message: &Message) -> Result<(), InvalidMessage> {

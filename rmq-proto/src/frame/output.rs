@@ -42,11 +42,13 @@ pub struct Output {
 
 impl Output {
     /// How many bytes are left to drain.
+    #[inline]
     pub fn len(&self) -> usize {
         self.copied.len() - self.position + self.shared_len
     }
 
     /// Whether nothing is left to drain.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -100,12 +102,18 @@ impl Sink for Output {
 }
 
 impl Buf for Output {
+    #[inline]
     fn remaining(&self) -> usize {
         self.len()
     }
 
+    #[inline]
     fn chunk(&self) -> &[u8] {
-        self.chunks().next().unwrap_or_default()
+        match self.shared.front() {
+            None => &self.copied[self.position..],
+            Some((at, body)) if *at == self.position => body,
+            Some((at, _)) => &self.copied[self.position..*at],
+        }
     }
 
     fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {

@@ -460,6 +460,7 @@ impl Admission {
         }
     }
 
+    #[cold]
     fn apply_notice(&mut self, notice: Notice) {
         match notice {
             Notice::Route { topic, route, refusal } => {

@@ -55,6 +55,8 @@ pub(crate) struct Brokers {
     events: VecDeque<BrokerEvent>,
     /// Whether a name or an address has changed since stats were last updated.
     has_new_members: bool,
+    /// The brokers in those stats.
+    members: Vec<BrokerId>,
     /// The broker that last stored a send.
     latest: Option<BrokerId>,
 }
@@ -304,12 +306,14 @@ impl Brokers {
         self.latest.and_then(|id| self.brokers.get(id)).map_or(0, |it| it.window.queue(now))
     }
 
+    #[cold]
     pub(crate) fn busy(&mut self, cx: &Context, id: BrokerId, sent_at: Instant) {
         self.brokers[id].window.on_busy(sent_at, cx.now);
     }
 
     /// Keeps messages that have a choice away from the broker for a while. The requests that were
     /// in flight together count as one strike.
+    #[cold]
     pub(crate) fn avoid(&mut self, cx: &mut Context, id: BrokerId, reason: Health) {
         let broker = &mut self.brokers[id];
         if let Some(avoidance) = &mut broker.avoidance {
@@ -445,13 +449,14 @@ impl Brokers {
     #[inline]
     pub(crate) fn update_stats(&mut self, stats: &mut Vec<BrokerStats>) {
         if std::mem::take(&mut self.has_new_members) {
-            *stats = self.stats();
+            (*stats, self.members) = (self.stats(), self.by_name.values().copied().collect());
         }
-        for (id, stats) in self.by_name.values().zip(stats) {
+        for (id, stats) in self.members.iter().zip(stats) {
             self.brokers[*id].update_stats(stats);
         }
     }
 
+    #[cold]
     pub(crate) fn stats(&self) -> Vec<BrokerStats> {
         self.by_name.values().map(|id| self.brokers[*id].stats()).collect()
     }

@@ -11,8 +11,9 @@ const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct RoundTrips {
-    /// One sample for each round trip, so that one pause of the broker is one sample.
-    recent: [Option<Duration>; 4],
+    /// One sample for each round trip, so that one pause of the broker is one sample. In
+    /// nanoseconds, and zero until there are enough.
+    recent: [u64; 4],
     typical: Option<Duration>,
     /// Zero until there are enough samples.
     quickest: Duration,
@@ -52,12 +53,14 @@ impl RoundTrips {
         if self.sampled_at.is_some_and(|sampled_at| sent_at < sampled_at) {
             return;
         }
-        self.sampled_at = Some(now);
-        let [second, third, fourth, _] = self.recent;
-        self.recent = [Some(sample), second, third, fourth];
-        let mut sorted = self.recent;
-        sorted.sort_unstable();
-        (self.quickest, self.typical) = (sorted[0].unwrap_or_default(), sorted[2].or(sorted[3]));
+        let [a, b, c, _] = self.recent;
+        let newest = sample.as_nanos() as u64;
+        self.recent = [newest, a, b, c];
+        let (low, high) = (newest.min(a).min(b.min(c)), newest.max(a).min(b.max(c)));
+        let second_slowest = high.max(newest.min(a)).max(b.min(c));
+        let is_first = self.sampled_at.replace(now).is_none();
+        self.quickest = Duration::from_nanos(low);
+        self.typical = Some(if is_first { sample } else { Duration::from_nanos(second_slowest) });
         if load >= LARGE {
             self.nanos_per_byte = Some(sample.as_secs_f64() * 1e9 / load as f64);
         }

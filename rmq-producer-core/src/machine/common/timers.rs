@@ -109,6 +109,7 @@ impl<K: Copy + Ord + Hash> Timers<K> {
     }
 
     /// Neither an entry that is due later, nor gaps behind one that stays, may block the queue.
+    #[cold]
     fn clear_way(&mut self, is_in_the_way: impl Fn(&Option<(Instant, K)>) -> bool) {
         while self.queue.back().is_some_and(&is_in_the_way) {
             let last = self.queue.pop_back().flatten();

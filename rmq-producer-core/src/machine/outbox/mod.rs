@@ -123,6 +123,7 @@ impl<T> Outbox<T> {
     }
 
     /// Ends a message with an error, which [`poll_failed`](Self::poll_failed) then gives.
+    #[cold]
     pub(crate) fn fail(&mut self, cx: &mut Context, key: MessageKey, cause: Error) {
         let Some((lane, sequence)) = self.messages.get(key).map(|it| (it.lane, it.sequence)) else {
             return;
@@ -587,11 +588,13 @@ impl<T> Outbox<T> {
         }
     }
 
+    #[cold]
     fn fail_behind_gap(&mut self, cx: &mut Context, key: MessageKey) {
         let name = ordering_key(&self.messages[key].pending.prepared).map(ToString::to_string);
         self.fail(cx, key, Error::KeyPaused { key: name.unwrap_or_default() });
     }
 
+    #[cold]
     fn reroute(&mut self, cx: &Context, id: LaneId) {
         let topic_lanes = &mut self.topics[self.lanes[id].topic];
         self.pins.reroute(cx, (&mut self.messages, &mut self.lanes), id, topic_lanes);

@@ -146,6 +146,7 @@ impl Spread {
 
 impl Host {
     /// Returns how much was added.
+    #[cold]
     fn raise_to(&mut self, level: u64) -> u64 {
         let mut tallies = std::mem::take(&mut self.queues).into_vec();
         let mut added = 0;

@@ -27,12 +27,14 @@ pub(crate) struct Attempts<'a, T> {
     pub(crate) stats: &'a mut Stats,
 }
 
+#[cold]
 pub(crate) fn verdict(sending: &Sending, failure: &Failure) -> Verdict {
     Verdict::of(if sending.count > 1 { Operation::Batch } else { Operation::Send }, failure)
 }
 
 impl<T> Attempts<'_, T> {
     /// Retries each message of the request that is still open and may be, and fails the others.
+    #[cold]
     pub(crate) fn failed(&mut self, sending: &Sending, attempt: Attempt) {
         let attempt = Attempt { queue_id: Some(sending.target.queue_id), ..attempt };
         let (cx, verdict) = (&mut *self.cx, verdict(sending, &attempt.failure));
@@ -130,6 +132,7 @@ impl<T> Attempts<'_, T> {
 
     /// Fails a message wherever it is: with `cause`, or else because its deadline has passed. Its
     /// history gets what it was cut off in the middle of.
+    #[cold]
     pub(crate) fn interrupt(&mut self, key: MessageKey, cause: Option<Error>) {
         if self.outbox.get(key).is_none() {
             return;

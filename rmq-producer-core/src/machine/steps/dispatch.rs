@@ -105,6 +105,7 @@ impl<T> Dispatch<'_, T> {
 
     /// The lane has nowhere to go. Unless that looks like an outage, its messages fail once the
     /// name servers have said so.
+    #[cold]
     fn await_route(&mut self, id: LaneId, head: MessageKey) {
         let lane = self.outbox.lane(id);
         let (topic, queue) = (lane.topic(), lane.queue());

@@ -112,6 +112,7 @@ impl<T> Settlement<'_, T> {
     }
 
     /// The request is stored, though not durably.
+    #[cold]
     fn keep_receipts(&mut self, sending: &Sending, frame: &Frame<'_>) {
         let Ok(Some(ack)) = self.read_ack(sending, frame) else { return };
         for (index, key) in sending.messages.iter().enumerate() {

@@ -359,6 +359,7 @@ impl<P> Transport<P> {
         self.connections.get(id).is_some_and(|it| !it.requests.is_empty())
     }
 
+    #[cold]
     pub(crate) fn attempt(&self, id: ConnectionId, failure: Failure) -> Attempt {
         self.connections[id].attempt(failure)
     }
