@@ -20,6 +20,8 @@ pub(super) struct Account {
     pub(super) moved_at: Instant,
     pub(super) succeeded_at: Option<Instant>,
     pub(super) backlog: Backlog,
+    /// How many times lighter compression made the last message that it was tried on.
+    pub(super) shrinkage: usize,
     /// The brokers behind it, or `None` until its topic has been looked up.
     pub(super) brokers: Option<Vec<BrokerId>>,
 }
@@ -102,6 +104,7 @@ impl Accounts {
             moved_at: now,
             succeeded_at: None,
             backlog: Backlog::default(),
+            shrinkage: 1,
             brokers: topic.brokers(position),
         });
         *position.map_or(&mut topic.whole, |position| &mut topic.queues[position]).insert(id)

@@ -19,11 +19,12 @@ use smol_str::SmolStr;
 use self::accounts::Accounts;
 pub(crate) use self::lines::Terms;
 use self::lines::{Claim, LineId, Lines, Obstacle, Standing};
-use self::pacing::Backlog;
+use self::pacing::{Backlog, expected_weight};
 use self::paused::PausedKeys;
 use self::room::{Claimant, Room, Shortage};
 use super::common::{
-    BrokerId, Change, Feedback, IdSource, Load, Notice, Pending, Sender, Size, Ticket, WallClock,
+    AccountId, BrokerId, Change, Feedback, IdSource, Load, Notice, Pending, Sender, Size, Ticket,
+    WallClock,
 };
 use crate::config::Settings;
 use crate::error::{Error, Waiting};
@@ -151,7 +152,7 @@ impl Admission {
         self.ids.next(now, &self.wall)
     }
 
-    /// Gives back what compression has shown that `prepared` does not need.
+    /// Corrects `load` by what compression has made of `prepared`.
     pub(crate) fn trim(&mut self, load: &mut Load, prepared: &Prepared) {
         let mut feedback = Feedback::default();
         feedback.trim(load, prepared);
@@ -318,13 +319,16 @@ impl Admission {
 
     #[inline]
     fn claim(&mut self, now: Instant, prepared: &Prepared, terms: Terms) -> Claim {
-        Claim {
-            account: self.accounts.of(now, prepared),
-            terms,
-            size: Size { messages: prepared.parts.len(), bytes: prepared.held_size() },
-            weight: if prepared.style == SendStyle::Enqueue { prepared.weight() } else { 0 },
-            timeout: prepared.timeout,
-        }
+        let (account, timeout) = (self.accounts.of(now, prepared), prepared.timeout);
+        let size = Size { messages: prepared.parts.len(), bytes: prepared.held_size() };
+        let weight = match (prepared.style, prepared.should_compress()) {
+            (SendStyle::Enqueue, true) => {
+                expected_weight(prepared.weight(), self.accounts[account].shrinkage, timeout)
+            }
+            (SendStyle::Enqueue, false) => prepared.weight(),
+            _ => 0,
+        };
+        Claim { account, terms, size, weight, timeout }
     }
 
     #[inline]
@@ -340,9 +344,15 @@ impl Admission {
             account.moved_at = now;
         }
         account.held += size;
-        account.backlog.add(weight);
-        self.unsent.add(weight);
         self.room.take(size);
+        self.add_to_backlogs(id, broker, weight);
+        Ok(Load { account: id, broker, size, weight, has_callback: claim.terms.has_callback })
+    }
+
+    #[inline(always)]
+    fn add_to_backlogs(&mut self, account: AccountId, broker: Option<BrokerId>, weight: usize) {
+        self.accounts[account].backlog.add(weight);
+        self.unsent.add(weight);
         if let Some((broker, entry)) = broker.and_then(|id| Some((id, self.brokers.entry(id)?))) {
             let backlog = entry.or_default();
             if backlog.weight() == 0 {
@@ -350,7 +360,6 @@ impl Admission {
             }
             backlog.add(weight);
         }
-        Ok(Load { account: id, broker, size, weight, has_callback: claim.terms.has_callback })
     }
 
     /// Gives the broker whose backlog the claim is to count in.
@@ -441,7 +450,11 @@ impl Admission {
 
     /// `now` is needed only for what has been written or has succeeded.
     fn apply_change(&mut self, now: Option<Instant>, change: Change) {
+        if change.joined > 0 {
+            self.add_to_backlogs(change.account, change.broker, change.joined);
+        }
         let account = &mut self.accounts[change.account];
+        account.shrinkage = change.shrinkage.unwrap_or(account.shrinkage);
         account.held -= change.freed;
         if let Some(now) = now.filter(|_| change.has_succeeded) {
             (account.moved_at, account.succeeded_at) = (now, Some(now));

@@ -10,6 +10,16 @@ const SPAN: Duration = Duration::from_millis(100);
 const PART_OF_TIMEOUT: u64 = 128;
 /// What may wait for each millisecond of the timeout, whatever has been measured: 64 KiB by default.
 const UNPROVEN: u64 = 22;
+/// A body is not expected to shrink by more, so a wrong guess fills a sixteenth of the timeout at most.
+const MAX_SHRINKAGE: usize = 8;
+
+/// What a message of `weight` counts for until it is compressed, if the last one had this `shrinkage`.
+/// Counted in full, one large body would keep the next from being compressed beside it. Where no
+/// rate is known it still does.
+pub(super) fn expected_weight(weight: usize, shrinkage: usize, timeout: Duration) -> usize {
+    let certain = weight.min((UNPROVEN * millis(timeout)) as usize + 1);
+    certain + (weight - certain) / shrinkage.clamp(1, MAX_SHRINKAGE)
+}
 
 /// The unsent work for one destination or one broker, counted as bytes.
 #[derive(Default)]

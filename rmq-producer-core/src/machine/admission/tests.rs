@@ -112,3 +112,40 @@ fn a_topic_with_no_route_goes_on_when_what_held_it_up_has_ended() {
     loads.into_iter().for_each(|load| it.admission.give_back(load));
     assert_eq!(it.update(true), Some(ticket));
 }
+
+#[test]
+fn large_bodies_are_paced_by_the_size_that_compression_has_been_giving() {
+    let mut it = Fixture::new(|config| config);
+    let preparer = Preparer(it.cx.settings.clone());
+    let now = it.cx.now;
+    let large = || {
+        preparer.prepare(now, Message::new("orders", vec![7; 1 << 20]), SendStyle::Enqueue).unwrap()
+    };
+    let admit = |it: &mut Fixture| it.admission.admit(now, &large(), PACED, None).ok();
+    let fill = |it: &mut Fixture| Vec::from_iter(std::iter::from_fn(|| admit(it)));
+    let mut compressed = large();
+    compressed.compress(&mut preparer.compressor());
+    let mut incompressible = large();
+    incompressible.set_compressed(None);
+
+    // Until a rate is known they go one at a time, however well they compress.
+    for _ in 0..2 {
+        let [mut load] = fill(&mut it)[..] else { panic!("not one") };
+        it.admission.trim(&mut load, &compressed);
+        it.admission.give_back(load);
+    }
+    let load = admit(&mut it).unwrap();
+    it.cx.feedback.of(&load).written = 2 << 20;
+    it.update(true);
+    it.admission.give_back(load);
+    let mut loads = fill(&mut it);
+    assert_eq!(loads.len(), 3);
+
+    // One that does not compress counts in full again, and so do those after it.
+    let mut last = loads.pop().unwrap();
+    loads.into_iter().for_each(|load| it.admission.give_back(load));
+    it.admission.trim(&mut last, &incompressible);
+    assert!(admit(&mut it).is_none());
+    it.admission.give_back(last);
+    assert_eq!(fill(&mut it).len(), 1);
+}

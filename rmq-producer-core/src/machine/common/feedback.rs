@@ -86,11 +86,15 @@ pub(crate) struct Change {
     pub(crate) freed: Size,
     /// The part of `freed` that callbacks and reports still hold.
     pub(crate) retained: Size,
+    /// Weight that waits on top of what was expected.
+    pub(crate) joined: usize,
     /// Weight that no longer waits.
     pub(crate) left: usize,
     /// The part of `left` that was written.
     pub(crate) written: usize,
     pub(crate) has_succeeded: bool,
+    /// How many times lighter compression has just made a message.
+    pub(crate) shrinkage: Option<usize>,
 }
 
 pub(crate) enum Notice {
@@ -136,14 +140,16 @@ impl Feedback {
         self.changes.last_mut().expect("there is one by now")
     }
 
-    /// Gives back what compression has shown that `prepared` does not need.
+    /// Corrects `load` by what compression has made of `prepared`.
     pub(crate) fn trim(&mut self, load: &mut Load, prepared: &Prepared) {
         let spare_bytes = load.size.bytes.saturating_sub(prepared.held_size());
-        let spare_weight = load.weight.saturating_sub(prepared.weight());
-        (load.size.bytes, load.weight) =
-            (load.size.bytes - spare_bytes, load.weight - spare_weight);
+        let (expected, weight) = (load.weight, prepared.weight());
+        load.size.bytes -= spare_bytes;
+        load.weight = if expected > 0 { weight } else { 0 };
         let change = self.of(load);
         change.freed.bytes += spare_bytes;
-        change.left += spare_weight;
+        change.joined += load.weight.saturating_sub(expected);
+        change.shrinkage = Some(prepared.body_len() / weight);
+        change.left += expected.saturating_sub(load.weight);
     }
 }
