@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::slice;
 
-/// What belongs to a message, or to each member of a batch. Unlike with a small vector, code for
+/// Such as what belongs to a message, or to each member of a batch. Unlike with a small vector, code for
 /// the usual case compiles to no loop.
 #[derive(Clone)]
 pub(crate) enum OneOrMany<T> {
@@ -71,7 +71,8 @@ impl<T> Default for OneOrMany<T> {
 
 impl<T> FromIterator<T> for OneOrMany<T> {
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        Self::Many(items.into_iter().collect())
+        let all = Vec::from_iter(items);
+        <[T; 1]>::try_from(all).map_or_else(Self::Many, |[only]| Self::One(only))
     }
 }
 

@@ -180,7 +180,7 @@ pub(crate) fn read_ack<T>(
     frame: &Frame<'_>,
     (sample, count): (&Pending<T>, usize),
     (topic, mut queue): (smol_str::SmolStr, Queue),
-    is_static: bool,
+    is_static: impl FnOnce() -> bool,
 ) -> Result<Arc<Ack>, DecodeError> {
     let response = SendResponse::decode(&frame.fields, count)?;
     let is_half = sample.prepared.style == SendStyle::Transaction;
@@ -189,7 +189,8 @@ pub(crate) fn read_ack<T>(
         response.offset_ids.parse::<OffsetId>()?;
     }
     // For a delayed or half message the response names an internal queue.
-    if !(is_half || is_static || sample.prepared.first().message.options().delay.is_some()) {
+    let is_delayed = || sample.prepared.first().message.options().delay.is_some();
+    if queue.id != response.queue_id && !(is_half || is_delayed() || is_static()) {
         queue.id = response.queue_id;
     }
     Ok(Arc::new(Ack::new(topic, queue, count, &response)))

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use smol_str::SmolStr;
 
 use super::keys::BrokerId;
+use crate::one_or_many::OneOrMany;
 use crate::receipt::Queue;
 
 /// Where a topic's list of queues comes from.
@@ -27,7 +28,7 @@ pub(crate) struct TopicRoute {
     /// The broker of each of `queues`. Only a fixed list has queues whose broker is away.
     pub(crate) hosts: Vec<Option<BrokerId>>,
     /// `hosts` without gaps and repeats.
-    pub(crate) writable: Vec<BrokerId>,
+    pub(crate) writable: OneOrMany<BrokerId>,
     /// Every master, read-only ones too.
     pub(crate) masters: Vec<BrokerId>,
     pub(crate) kind: RouteKind,

@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
 use crate::machine::common::{BrokerId, TopicRoute};
+use crate::one_or_many::OneOrMany;
 
 /// A request may take its queue this many messages past an even share. Less would cost merging.
 const LEAD: u64 = 64;
@@ -28,7 +29,7 @@ pub(crate) enum Availability {
 /// How many messages each queue of a topic has had.
 #[derive(Default)]
 pub(crate) struct Spread {
-    hosts: Vec<Host>,
+    hosts: OneOrMany<Host>,
     queues: u64,
     total: u64,
     /// The count that the last queue to be picked had.

@@ -198,7 +198,7 @@ impl<T> Control<'_, T> {
                 self.calls.answer(self.cx, call, Ok(Answer::Queues(queues)));
             }
             ForRoute::Topic(ForTopic::TypeCheck(message_type)) => {
-                let writable = topic.route().into_iter().flat_map(|route| &route.writable);
+                let writable = topic.route().into_iter().flat_map(|route| &*route.writable);
                 let broker =
                     *writable.min_by_key(|id| self.brokers[**id].health()).ok_or_else(refusal)?;
                 self.calls.set(call, Want::ServerKind(id, *message_type));
@@ -211,7 +211,7 @@ impl<T> Control<'_, T> {
                 let away = route.hosts.iter().position(Option::is_none);
                 let failure = away.map(|at| Error::UnknownQueue(route.queues[at].clone()));
                 let mut open = Vec::new();
-                for broker in &route.writable {
+                for broker in route.writable.iter() {
                     let connection = self.connection_to(*broker);
                     self.heartbeat(*broker, connection, Some(call));
                     open.push(connection);

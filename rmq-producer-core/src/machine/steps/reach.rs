@@ -29,7 +29,7 @@ impl<'a> Reach<'a> {
     pub(crate) fn brokers(self) -> impl Iterator<Item = BrokerId> + 'a {
         let has_choice = matches!(self.lane.key(), LaneKey::Any { .. });
         let route = self.routes[self.lane.topic()].route().filter(|_| has_choice);
-        route.into_iter().flat_map(|route| &route.writable).copied().chain(self.fixed_broker())
+        route.into_iter().flat_map(|route| &*route.writable).copied().chain(self.fixed_broker())
     }
 
     /// Those of [`brokers`](Self::brokers) that are not known to be down.

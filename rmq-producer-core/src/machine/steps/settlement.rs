@@ -106,7 +106,7 @@ impl<T> Settlement<'_, T> {
             return Ok(None);
         };
         let topic = &self.routes[sending.topic];
-        let is_static = topic.route().is_some_and(|route| route.kind == RouteKind::Static);
+        let is_static = || topic.route().is_some_and(|route| route.kind == RouteKind::Static);
         let place = (topic.bare_name().clone(), queue_of(self.brokers, sending));
         read_ack(frame, (sample, sending.count), place, is_static).map(Some)
     }
