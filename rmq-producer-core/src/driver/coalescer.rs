@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 /// How often in a row the task lets callers run first, when it expects more of them.
 const MAX_YIELDS: u8 = 4;
+/// This many messages wait for no others. The broker then works on them while the rest come.
+const MAX_GATHERED: usize = 512;
 /// Writes and reads are put off only for a broker that has this many requests to work on.
 pub(super) const LEAST_QUEUE: usize = 8;
 /// Nothing is put off for longer, since a message may be for an idle broker, or a broker may stall.
@@ -37,6 +39,8 @@ pub(super) struct Findings {
 pub(super) struct Coalescer {
     /// Callers who have been told an outcome, and have yet to come back.
     returning: usize,
+    /// The commands taken since the last write.
+    gathered: usize,
     /// The yields since the last write, and when they must end.
     yields: Option<(u8, Instant)>,
     hold: Option<Hold>,
@@ -53,6 +57,7 @@ impl Coalescer {
     #[inline]
     pub(super) fn plan(&mut self, now: Instant, found: Findings) -> Plan {
         self.returning = self.returning.saturating_sub(found.arrivals);
+        self.gathered += found.arrivals;
         let goes_on = |it: &Hold| !found.is_urgent && now < it.until && found.queue > it.low_water;
         self.hold = self.hold.filter(goes_on);
         if self.hold.is_some() {
@@ -61,6 +66,7 @@ impl Coalescer {
         // An executor may run the task straight after the first caller, so it yields again.
         let expects_more = found.arrivals > 0 && self.returning > 0;
         self.yields = match self.yields {
+            _ if self.gathered >= MAX_GATHERED => None,
             None if expects_more || found.has_outcomes_and_sends => Some((1, now + LONGEST_WAIT)),
             None => None,
             Some((count, until)) if expects_more && count < MAX_YIELDS && now < until => {
@@ -71,7 +77,11 @@ impl Coalescer {
                 None
             }
         };
-        if self.yields.is_some() { Plan::Yield } else { Plan::Write }
+        if self.yields.is_some() {
+            return Plan::Yield;
+        }
+        self.gathered = 0;
+        Plan::Write
     }
 
     /// All that could leave has been written, and a broker now has this `queue`.
@@ -116,6 +126,14 @@ mod tests {
         assert_eq!(coalescer.plan(now, ONE), Plan::Yield);
         assert_eq!(coalescer.plan(now, Findings::default()), Plan::Write);
         assert_eq!(coalescer.plan(now, ONE), Plan::Write);
+    }
+
+    #[test]
+    fn a_broker_is_not_left_idle_until_a_long_window_has_refilled() {
+        let (mut coalescer, now) = (Coalescer::default(), Instant::now());
+        coalescer.told(2000);
+        let plans = [300; 4].map(|arrivals| coalescer.plan(now, Findings { arrivals, ..ONE }));
+        assert_eq!(plans, [Plan::Yield, Plan::Write, Plan::Yield, Plan::Write]);
     }
 
     #[test]
