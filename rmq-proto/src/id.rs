@@ -44,6 +44,7 @@ impl MessageId {
     }
 
     /// The id as text.
+    #[inline]
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.0).expect("hex digits are ASCII")
     }

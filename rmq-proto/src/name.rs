@@ -44,6 +44,7 @@ pub enum NameError {
 }
 
 /// Checks that a producer may send to `topic`.
+#[inline]
 pub fn check_topic(topic: &str) -> Result<(), NameError> {
     check(
         topic,
@@ -85,6 +86,7 @@ fn check(name: &str, limit: usize) -> Result<(), NameError> {
     }
 }
 
+#[inline]
 fn is_internal_topic(topic: &str) -> bool {
     matches!(
         topic,

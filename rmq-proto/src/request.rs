@@ -57,6 +57,7 @@ pub struct SendHeader<'a> {
 }
 
 impl SendHeader<'_> {
+    #[inline]
     fn write(&self, fields: &mut FieldWriter) {
         fields.text("a", self.group);
         fields.text("b", self.topic);

@@ -25,6 +25,7 @@ pub struct SendResponse<'a> {
 
 impl<'a> SendResponse<'a> {
     /// Reads the response to a request that carried `count` messages.
+    #[inline]
     pub fn decode(fields: &'a Fields<'_>, count: usize) -> Result<Self, DecodeError> {
         let [mut ids, mut queue, mut offset, mut region, mut trace_on] = [None; 5];
         let [mut transaction_id, mut recall_handle] = [None; 2];
@@ -60,6 +61,7 @@ impl<'a> SendResponse<'a> {
 }
 
 /// Whether `list` is `count` ASCII items of one length, so that each can be found by its index.
+#[inline]
 fn holds_ids(list: &str, count: usize) -> bool {
     let len = (list.len() + 1).checked_div(count).unwrap_or(0).saturating_sub(1);
     // No early exit within an item, so that the loop is vectorized.

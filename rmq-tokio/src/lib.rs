@@ -83,6 +83,7 @@ impl driver::Runtime for Tokio {
             && pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(waker)).is_pending()
     }
 
+    #[inline]
     fn now(&self) -> Instant {
         tokio::time::Instant::now().into_std()
     }
@@ -105,6 +106,7 @@ impl driver::Socket for Socket {
         driver::set_low_water_mark(&self.stream, bytes)
     }
 
+    #[inline]
     fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         if self.may_be_readable {
             match (&*SockRef::from(&self.stream)).read(buffer) {
@@ -118,6 +120,7 @@ impl driver::Socket for Socket {
         Pin::new(&mut self.stream).poll_read(cx, &mut buffer).map_ok(|()| buffer.filled().len())
     }
 
+    #[inline]
     fn poll_write(
         &mut self,
         cx: &mut Context<'_>,

@@ -51,7 +51,7 @@ impl Settings {
     }
 
     /// `name` as servers know it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wire_name(&self, name: &SmolStr) -> SmolStr {
         match &self.namespace {
             Some(namespace) => name::wrap(namespace, name).into(),

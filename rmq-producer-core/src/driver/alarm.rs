@@ -31,6 +31,7 @@ impl<S: Future<Output = ()> + Unpin> Alarm<S> {
     }
 
     /// `timeout` is the machine's next one, if it awaits responses.
+    #[inline]
     pub(super) fn begin_turn(&mut self, now: Instant, timeout: Option<Instant>) -> Judgement {
         match self.grace_until {
             Some(until) if now < until => Judgement::NotYet,
@@ -46,6 +47,7 @@ impl<S: Future<Output = ()> + Unpin> Alarm<S> {
         }
     }
 
+    #[inline]
     pub(super) fn set(
         &mut self,
         cx: &mut Context<'_>,

@@ -37,6 +37,7 @@ impl Mail {
         self.len() >= CROWD && self.answers.len() + awaited() >= CROWD
     }
 
+    #[inline]
     fn deliver(&mut self, shared: &Arc<Shared>) {
         deliver(shared, &mut self.settled);
         if !self.answers.is_empty() {
@@ -89,6 +90,7 @@ impl Courier {
     }
 
     /// Delivers the turn's mail, or leaves that to the runtime. Returns how much there was.
+    #[inline]
     pub(super) fn dispatch(&mut self, now: Instant, host: &impl Host) -> usize {
         self.deliver_deferred();
         let count = self.mail.len();

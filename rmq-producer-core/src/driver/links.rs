@@ -76,6 +76,7 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
     }
 
     /// Does whatever the sockets have become ready for. With `tries_all`, none is taken at its word.
+    #[inline(always)]
     pub(super) fn advance<T>(&mut self, waker: &Waker, machine: &mut Machine<T>, tries_all: bool) {
         {
             let mut woken = self.woken.lock();
@@ -124,6 +125,7 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
         first
     }
 
+    #[inline]
     pub(super) fn transmit<T>(
         &mut self,
         id: ConnectionId,
@@ -133,7 +135,9 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
         let Some(link) = self.links.get_mut(&id) else { return };
         link.unwritten = Some(output);
         let result = link.write(id, machine).map(|()| {
-            link.bodies.extend(link.unwritten.iter().flat_map(Output::shared_bodies).cloned());
+            if let Some(rest) = &link.unwritten {
+                link.bodies.extend(rest.shared_bodies().cloned());
+            }
         });
         self.check(id, machine, result);
     }
@@ -152,6 +156,7 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Links<S, C> {
     }
 
     /// An error ends the link.
+    #[inline(always)]
     fn check<T>(&mut self, id: ConnectionId, machine: &mut Machine<T>, result: io::Result<()>) {
         if let Err(error) = result {
             // A write may fail before the runtime has reported the server's last responses.
@@ -183,6 +188,7 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Link<S, C> {
         self.write(id, machine).map(|()| received)
     }
 
+    #[inline]
     fn read<T>(
         &mut self,
         id: ConnectionId,
@@ -243,6 +249,8 @@ impl<S: Socket, C: Future<Output = io::Result<S>> + Unpin> Link<S, C> {
     }
 
     fn release_bodies<T>(&mut self, machine: &mut Machine<T>) {
-        self.bodies.drain(..).for_each(|body| machine.leftovers().1.add(body));
+        while let Some(body) = self.bodies.pop() {
+            machine.leftovers().1.add(body);
+        }
     }
 }

@@ -158,6 +158,7 @@ impl Shared {
     }
 
     /// Empties `spent` into the worker, which then frees the room that it has `retained`.
+    #[inline(always)]
     pub(super) fn discard_spent(self: &Arc<Self>, spent: &mut Spent, retained: Size) {
         let backlog = self.spent_bytes.fetch_add(spent.bytes(), Ordering::Relaxed) + spent.bytes();
         let was_empty = {

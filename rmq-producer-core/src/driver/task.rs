@@ -138,6 +138,7 @@ impl<H: Host> Task<H> {
     }
 
     /// Also gives a waker to sleep with.
+    #[inline(always)]
     fn take_commands(&mut self, waker: &Waker) -> (Waker, Findings) {
         let (sleeper, need, topics) = {
             let mut slot = self.shared.inbox.lock();
@@ -267,6 +268,7 @@ impl<H: Host> Task<H> {
 
     /// Passes on all that the machine has decided, and goes to sleep with `waker` if there is one.
     /// Returns whether more is to be done, and else by when.
+    #[inline(always)]
     fn report(&mut self, now: Instant, waker: Option<Waker>) -> (bool, Option<Instant>) {
         self.start_compression();
         let held_until = self.coalescer.held_until();

@@ -116,6 +116,7 @@ impl<T> Machine<T> {
 
     /// Ends what is late. Expiry comes before [`advance`](Self::advance), so that nothing is
     /// written with no time left.
+    #[inline(always)]
     pub(crate) fn expire(&mut self) {
         for _ in 0..MAX_DUE {
             if let Some(key) = self.outbox.pop_expired(self.cx.now) {
@@ -130,6 +131,7 @@ impl<T> Machine<T> {
     }
 
     /// Sends what can be sent.
+    #[inline(always)]
     pub(crate) fn advance(&mut self) {
         self.propagate();
         self.advance_shutdown();
@@ -200,11 +202,13 @@ impl<T> Machine<T> {
         self.outbox.set_compressed(&mut self.cx, key, body);
     }
 
+    #[inline]
     pub(crate) fn next_timeout(&self) -> Option<Instant> {
         earlier(self.outbox.next_deadline(), self.cx.timers.next()).filter(|_| !self.is_closed())
     }
 
     /// Whether [`advance`](Self::advance) or a `poll_` method has something to do.
+    #[inline]
     pub(crate) fn has_work(&self) -> bool {
         self.may_send()
             || self.transport.has_output()
@@ -262,6 +266,7 @@ impl<T> Machine<T> {
     }
 
     /// Brings a snapshot that only this method changes up to date, but for admission's figures.
+    #[inline(always)]
     pub(crate) fn update_stats(&mut self, stats: &mut Stats) {
         self.brokers.update_stats(&mut stats.brokers);
         self.count(stats);
@@ -370,6 +375,7 @@ impl<T> Machine<T> {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn handle_written(&mut self, id: ConnectionId, output: Output) {
         for request in self.transport.handle_written(&mut self.cx, id, output) {
             if let Purpose::Send(SendRequest { sending, .. }) = &request.purpose {

@@ -93,6 +93,7 @@ impl Preparer {
     }
 
     /// Does the work on messages that have only been wrapped so far.
+    #[inline]
     pub(crate) fn complete(&self, prepared: &mut Prepared) -> Result<(), Error> {
         let style = prepared.style;
         for part in &mut *prepared.parts {

@@ -35,6 +35,7 @@ impl Spent {
     }
 
     #[cfg(feature = "driver")]
+    #[inline(always)]
     pub(crate) fn append(&mut self, other: &mut Self) {
         self.bodies.append(&mut other.bodies);
         self.messages.append(&mut other.messages);

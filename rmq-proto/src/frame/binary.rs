@@ -88,6 +88,7 @@ impl std::fmt::Debug for FieldWriter {
     }
 }
 
+#[inline(always)]
 pub(super) fn encode(head: &Head<'_>, version: Version, fields: &FieldWriter, out: &mut Vec<u8>) {
     let (code, flag) = head.kind.to_wire();
     let mut fixed = [0; 17];

@@ -29,6 +29,7 @@ impl Decoder {
     /// The next frame, or `None` until all of it has been fed.
     ///
     /// After an error the stream cannot be trusted, and the connection should be closed.
+    #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>, DecodeError> {
         let Some((len, rest)) = self.buffer[self.consumed..].split_first_chunk() else {
             return Ok(None);

@@ -45,6 +45,7 @@ impl Encoder {
 
     /// Appends one frame to `out`. The caller keeps it within
     /// [`MAX_FRAME_SIZE`](super::MAX_FRAME_SIZE).
+    #[inline(always)]
     pub fn encode(&mut self, head: Head<'_>, payload: &impl Payload, out: &mut Output) {
         self.fields.reset_to(&self.common);
         payload.fields(&mut self.fields);

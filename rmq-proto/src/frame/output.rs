@@ -65,6 +65,7 @@ impl Output {
 
     /// Gives the room of drained bytes back, also when the output is refilled before it is ever
     /// empty. No more bytes are moved than were drained.
+    #[inline]
     fn reclaim(&mut self) {
         let left = self.copied.len() - self.position;
         if left == 0 || self.position >= left.max(RECLAIM_FROM) {
@@ -121,6 +122,7 @@ impl Buf for Output {
         pairs.map(|(slice, chunk)| *slice = IoSlice::new(chunk)).count()
     }
 
+    #[inline]
     fn advance(&mut self, mut count: usize) {
         assert!(count <= self.len(), "advanced past the end of the output");
         while count > 0 {

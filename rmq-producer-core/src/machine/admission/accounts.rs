@@ -142,6 +142,7 @@ impl Accounts {
         !self.new_topics.is_empty()
     }
 
+    #[inline]
     pub(super) fn take_new_topics(&mut self) -> Vec<SmolStr> {
         std::mem::take(&mut self.new_topics)
     }

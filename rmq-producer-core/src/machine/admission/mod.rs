@@ -91,7 +91,7 @@ impl Admission {
 
     /// Takes room for a submission, which must then be [accepted](Self::accept) or the load
     /// [given back](Self::give_back). [`Error::Full`] means that waiting would help.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &mut self,
         now: Instant,
@@ -128,7 +128,7 @@ impl Admission {
     }
 
     /// Charges an admitted submission its `load`, and gives the id of its first message.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accept<T>(
         &mut self,
         now: Instant,
@@ -207,6 +207,7 @@ impl Admission {
 
     /// Takes in a turn's news, and gives out the room that there is. `is_behind` says whether
     /// messages wait for a broker. What waits for any other reason holds up only its destination.
+    #[inline(always)]
     pub(crate) fn update(
         &mut self,
         now: Instant,
@@ -215,8 +216,9 @@ impl Admission {
         is_behind: impl Fn(BrokerId) -> bool,
     ) {
         self.set_wall(wall);
-        if !feedback.is_empty() {
-            feedback.changes.drain(..).for_each(|change| self.apply_change(Some(now), change));
+        feedback.changes.iter().for_each(|change| self.apply_change(Some(now), *change));
+        feedback.changes.clear();
+        if !feedback.notices.is_empty() {
             feedback.notices.drain(..).for_each(|notice| self.apply_notice(notice));
         }
         if self.is_idle()
@@ -259,6 +261,7 @@ impl Admission {
         self.has_freed_room || self.lines.has_news() || self.accounts.has_new_topics()
     }
 
+    #[inline]
     pub(crate) fn next_timeout(&self) -> Option<Instant> {
         self.lines.next_timeout()
     }
@@ -268,6 +271,7 @@ impl Admission {
     }
 
     /// Topics to look up: a caller may be waiting to hear which brokers they are on.
+    #[inline]
     pub(crate) fn take_new_topics(&mut self) -> Vec<SmolStr> {
         self.accounts.take_new_topics()
     }
@@ -300,7 +304,7 @@ impl Admission {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, prepared: &Prepared) -> Result<(), Error> {
         match prepared.placement() {
             _ if self.is_closed => Err(Error::Closed),
@@ -317,7 +321,7 @@ impl Admission {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn claim(&mut self, now: Instant, prepared: &Prepared, terms: Terms) -> Claim {
         let (account, timeout) = (self.accounts.of(now, prepared), prepared.timeout);
         let size = Size { messages: prepared.parts.len(), bytes: prepared.held_size() };
@@ -331,7 +335,7 @@ impl Admission {
         Claim { account, terms, size, weight, timeout }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, now: Instant, claim: Claim, must_yield: bool) -> Result<Load, Wait> {
         let broker = if claim.terms.is_paced { self.pace(now, &claim)? } else { None };
         self.room
@@ -449,6 +453,7 @@ impl Admission {
     }
 
     /// `now` is needed only for what has been written or has succeeded.
+    #[inline]
     fn apply_change(&mut self, now: Option<Instant>, change: Change) {
         if change.joined > 0 {
             self.add_to_backlogs(change.account, change.broker, change.joined);

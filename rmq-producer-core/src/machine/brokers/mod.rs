@@ -76,6 +76,7 @@ impl Brokers {
         self.events.pop_front()
     }
 
+    #[inline]
     pub(crate) fn get(&self, id: BrokerId) -> Option<&Broker> {
         self.brokers.get(id)
     }

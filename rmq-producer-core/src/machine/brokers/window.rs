@@ -139,11 +139,13 @@ impl Window {
         Flight { weight: 0, load: self.in_flight(), end: self.sent, number: self.requests }
     }
 
+    #[inline]
     pub(super) fn release(&mut self, flight: Flight) {
         self.unanswered -= flight.weight;
     }
 
     /// The broker has read all up to this request.
+    #[inline]
     pub(super) fn on_read(&mut self, flight: Flight) {
         self.read = self.read.max(flight.end);
     }

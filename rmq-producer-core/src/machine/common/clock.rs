@@ -31,7 +31,7 @@ impl WallClock {
         (millis(since_epoch), instant + Duration::from_nanos(left.into()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn since_epoch_at(&self, instant: Instant) -> Duration {
         if instant >= self.anchor {
             self.since_epoch + (instant - self.anchor)

@@ -98,7 +98,7 @@ impl<K: Copy + Ord + Hash> Timers<K> {
         Some(key)
     }
 
-    #[inline]
+    #[inline(always)]
     fn first(&self) -> Option<&(Instant, K)> {
         earlier(self.queue.front().and_then(Option::as_ref), self.others.first())
     }

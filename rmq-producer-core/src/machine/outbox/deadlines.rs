@@ -48,6 +48,7 @@ impl Deadlines {
         Some(first.2)
     }
 
+    #[inline]
     pub(super) fn forget_settled<V>(&mut self, open: &SlotMap<MessageKey, V>) {
         let is_open = |(.., key): &Entry| open.contains_key(*key);
         while self.in_order.front().is_some_and(|entry| !is_open(entry)) {

@@ -192,6 +192,7 @@ impl<T> Messages<T> {
         self.deadlines.next()
     }
 
+    #[inline]
     pub(super) fn pop_expired(&mut self, now: Instant) -> Option<MessageKey> {
         std::iter::from_fn(|| self.deadlines.pop_due(now))
             .find(|key| self.entries.contains_key(*key))

@@ -74,7 +74,7 @@ impl<T> Outbox<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accept(
         &mut self,
         cx: &mut Context,
@@ -192,10 +192,12 @@ impl<T> Outbox<T> {
         self.messages.next_deadline()
     }
 
+    #[inline(always)]
     pub(crate) fn pop_expired(&mut self, now: Instant) -> Option<MessageKey> {
         self.messages.pop_expired(now)
     }
 
+    #[inline(always)]
     pub(crate) fn forget_settled(&mut self) {
         self.messages.forget_settled();
     }
@@ -219,6 +221,7 @@ impl<T> Outbox<T> {
         self.gaps.resume(key);
     }
 
+    #[inline(always)]
     pub(crate) fn wake(&mut self, lane: LaneId) {
         self.lanes.wake(lane);
     }
@@ -257,6 +260,7 @@ impl<T> Outbox<T> {
 
     /// The lane's first message, unless the lane itself holds it back: for order, for compression
     /// or for others to join it.
+    #[inline]
     pub(crate) fn due_head(
         &mut self,
         cx: &mut Context,
@@ -305,6 +309,7 @@ impl<T> Outbox<T> {
     }
 
     /// The queue for the lane's next request. `availability` is asked of each of the topic's brokers.
+    #[inline(always)]
     pub(crate) fn pick(
         &mut self,
         (now, lane): (Instant, LaneId),
@@ -361,6 +366,7 @@ impl<T> Outbox<T> {
     }
 
     /// The lane no longer waits for this request.
+    #[inline]
     pub(crate) fn request_ended(&mut self, sending: &Sending) {
         self.lanes[sending.lane].request_ended(sending.target.broker, sending.weight());
         self.lanes.wake(sending.lane);
@@ -368,6 +374,7 @@ impl<T> Outbox<T> {
     }
 
     /// A broker has stored the request, whose messages are still here.
+    #[inline]
     pub(crate) fn request_stored(&mut self, cx: &mut Context, sending: &Sending) {
         self.retries.shorten(cx, sending.target.broker, Some(sending.topic));
         let single = self.get(sending.messages[0]).filter(|_| sending.count == 1);
@@ -490,6 +497,7 @@ impl<T> Outbox<T> {
     }
 
     /// The next message to compress. Those that have too little time left for that fail.
+    #[inline(always)]
     pub(crate) fn pop_uncompressed(
         &mut self,
         cx: &mut Context,

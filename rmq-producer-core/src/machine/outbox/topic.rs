@@ -30,7 +30,7 @@ pub(super) struct TopicLanes {
 
 impl TopicLanes {
     /// The lane with this key, made if need be.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lane(&mut self, lanes: &mut Lanes, topic: TopicId, key: LaneKey) -> LaneId {
         if let Some(last) = self.last.filter(|last| lanes[*last].key == key) {
             return last;

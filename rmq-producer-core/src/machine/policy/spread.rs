@@ -85,6 +85,7 @@ impl Spread {
     }
 
     /// The queue that has had the fewest messages, among those whose broker is ready.
+    #[inline]
     pub(crate) fn pick(
         &mut self,
         now: Instant,

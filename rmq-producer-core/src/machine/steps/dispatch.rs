@@ -41,6 +41,7 @@ pub(crate) struct Dispatch<'a, T> {
 impl<T> Dispatch<'_, T> {
     /// Serves lanes in turn, one request each. Those that have waited for the `opened` brokers,
     /// which may have room again, come first.
+    #[inline]
     pub(crate) fn run(mut self, opened: &mut Vec<BrokerId>) {
         for broker in opened.drain(..) {
             for _ in 0..self.outbox.parked_count(broker) {

@@ -37,6 +37,7 @@ pub(crate) struct Settlement<'a, T> {
 
 impl<T> Settlement<'_, T> {
     /// Gives the attempt, if it has failed and its messages still wait for it.
+    #[inline(always)]
     pub(crate) fn send_ended(
         &mut self,
         request: &SendRequest,
@@ -97,6 +98,7 @@ impl<T> Settlement<'_, T> {
     }
 
     /// `None` if every message of the request has settled meanwhile.
+    #[inline(always)]
     fn read_ack(
         &self,
         sending: &Sending,

@@ -127,6 +127,7 @@ impl<P> Transport<P> {
     }
 
     /// Gives the one-way requests that the write held.
+    #[inline]
     pub(crate) fn handle_written(
         &mut self,
         cx: &mut Context,
@@ -249,6 +250,7 @@ impl<P> Transport<P> {
     }
 
     /// Writes a request that nothing awaits yet.
+    #[inline(always)]
     pub(crate) fn write(
         &mut self,
         connection: ConnectionId,
@@ -301,14 +303,16 @@ impl<P> Transport<P> {
     }
 
     /// Makes one write of each connection's frames.
+    #[inline]
     pub(crate) fn flush(&mut self, cx: &Context) {
-        for connection in self.unflushed.drain(..) {
+        for &connection in &self.unflushed {
             let output = self.connections.get_mut(connection).and_then(|it| it.begin_write(cx.now));
             if let Some(output) = output {
                 self.bytes_sent += output.len() as u64;
                 self.io.push_back(Io::Transmit { connection, output });
             }
         }
+        self.unflushed.clear();
     }
 
     pub(crate) fn poll_io(&mut self) -> Option<Io> {
