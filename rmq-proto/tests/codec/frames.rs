@@ -143,6 +143,19 @@ fn broken_frames_are_errors() {
 }
 
 #[test]
+fn each_binary_field_must_be_text_whether_or_not_its_length_is() {
+    let read = |fields: &[u8]| {
+        let header = [&[0; 17][..], &(fields.len() as u32).to_be_bytes(), fields].concat();
+        decode(&framed(1, &header), |frame| frame.fields.get("a").map(str::len))
+    };
+    assert_eq!(read(&[b"\0\x01a\0\0\0\xC8", "é".repeat(100).as_bytes()].concat()), Ok(Some(200)));
+    // All of it is text, but the next length begins inside the value's last character.
+    let cut = [&b"\0\x01a\0\0\0\x01\xC3\xA9\0"[..], &[b'b'; 0xA900], &[0; 4]].concat();
+    assert!(read(&cut).unwrap_err().to_string().contains("utf-8"));
+    assert_eq!(read(b"\0\x01a\x7F\0\0\0"), Err(DecodeError::Truncated("header field")));
+}
+
+#[test]
 fn the_signing_vector_holds_in_both_formats() {
     for format in FORMATS {
         let mut encoder = encoder(format);
