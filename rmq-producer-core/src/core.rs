@@ -336,7 +336,7 @@ impl<T> Core<T> {
                 now,
                 self.compressor.get_or_insert_with(|| preparer.compressor()),
             );
-            self.admission.trim(&mut load, &prepared);
+            self.admission.correct(&mut load, &prepared);
         }
         let mut pending = Pending::new(prepared, Sender::user(token), self.machine.spares().pop());
         let id = self.admission.accept(now, &mut pending, load);

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::slice;
 
-/// Such as what belongs to a message, or to each member of a batch. Unlike with a small vector, code for
-/// the usual case compiles to no loop.
+/// Holds what belongs to a message or to each member of a batch, or a topic's brokers. Unlike with
+/// a small vector, code for the usual case compiles to no loop.
 #[derive(Clone)]
 pub(crate) enum OneOrMany<T> {
     One(T),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// How often in a row the task lets callers run first, when it expects more of them.
 const MAX_YIELDS: u8 = 4;
-/// This many messages wait for no others. The broker then works on them while the rest come.
+/// This many commands wait for no others. The broker then works on their messages while more come.
 const MAX_GATHERED: usize = 512;
 /// Writes and reads are put off only for a broker that has this many requests to work on.
 pub(super) const LEAST_QUEUE: usize = 8;

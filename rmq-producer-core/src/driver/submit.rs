@@ -156,7 +156,7 @@ fn compress_and_submit(
     shared.with_compressor(|compressor| it.pending.prepared.compress_in_time(now, compressor));
     let now = shared.threads.now();
     shared.update(|inbox| {
-        inbox.admission.trim(&mut load, &it.pending.prepared);
+        inbox.admission.correct(&mut load, &it.pending.prepared);
         if inbox.admission.is_closed() {
             inbox.admission.give_back(load);
             return Err(Box::new((it, Stall::Refused(Error::Closed))));

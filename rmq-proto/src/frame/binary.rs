@@ -132,8 +132,8 @@ pub(super) fn decode<'a>(header: &'a [u8], body: &'a [u8]) -> Result<Frame<'a>, 
 /// Reads what a [`FieldWriter`] holds.
 struct FieldReader<'a> {
     bytes: Reader<'a>,
-    /// All of them, if they are text. They mostly are, lengths included, and one check of the
-    /// whole costs far less than one for each name and value.
+    /// The same bytes if they are UTF-8 throughout, and else empty. They mostly are, lengths
+    /// included, and one check of the whole costs far less than one for each name and value.
     text: &'a str,
 }
 

@@ -15,6 +15,7 @@ use crate::prepare::Prepared;
 use crate::receipt::Queue;
 
 pub(super) struct Account {
+    pub(super) topic: SmolStr,
     pub(super) held: Size,
     /// When a message last succeeded, or the first of those held came.
     pub(super) moved_at: Instant,
@@ -100,6 +101,7 @@ impl Accounts {
             return id;
         }
         let id = self.accounts.insert(Account {
+            topic: prepared.topic.clone(),
             held: Size::default(),
             moved_at: now,
             succeeded_at: None,

@@ -16,10 +16,10 @@ use rmq_proto::MessageId;
 use slotmap::SecondaryMap;
 use smol_str::SmolStr;
 
-use self::accounts::Accounts;
+use self::accounts::{Account, Accounts};
 pub(crate) use self::lines::Terms;
 use self::lines::{Claim, LineId, Lines, Obstacle, Standing};
-use self::pacing::{Backlog, expected_weight};
+use self::pacing::Backlog;
 use self::paused::PausedKeys;
 use self::room::{Claimant, Room, Shortage};
 use super::common::{
@@ -107,7 +107,16 @@ impl Admission {
             return Err(refusal);
         }
         let has_had_turn = match standing {
-            Some(Standing::Granted(load)) => return Ok(load),
+            Some(Standing::Granted(load))
+                if self.accounts[load.account].topic == prepared.topic =>
+            {
+                return Ok(load);
+            }
+            // A message is routed by its account, so it cannot have another topic's.
+            Some(Standing::Granted(load)) => {
+                self.give_back(load);
+                true
+            }
             Some(Standing::Expired) => return Err(Error::TimedOut(Waiting::Room)),
             Some(Standing::Lapsed) => true,
             Some(Standing::Waiting(_)) | None => false,
@@ -153,9 +162,9 @@ impl Admission {
     }
 
     /// Corrects `load` by what compression has made of `prepared`.
-    pub(crate) fn trim(&mut self, load: &mut Load, prepared: &Prepared) {
+    pub(crate) fn correct(&mut self, load: &mut Load, prepared: &Prepared) {
         let mut feedback = Feedback::default();
-        feedback.trim(load, prepared);
+        feedback.correct(load, prepared);
         feedback.changes.into_iter().for_each(|change| self.apply_change(None, change));
     }
 
@@ -327,7 +336,8 @@ impl Admission {
         let size = Size { messages: prepared.parts.len(), bytes: prepared.held_size() };
         let weight = match (prepared.style, prepared.should_compress()) {
             (SendStyle::Enqueue, true) => {
-                expected_weight(prepared.weight(), self.accounts[account].shrinkage, timeout)
+                let Account { backlog, shrinkage, .. } = &self.accounts[account];
+                backlog.expected_weight(now, timeout, prepared.weight(), *shrinkage)
             }
             (SendStyle::Enqueue, false) => prepared.weight(),
             _ => 0,

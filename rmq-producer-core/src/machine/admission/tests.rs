@@ -114,38 +114,63 @@ fn a_topic_with_no_route_goes_on_when_what_held_it_up_has_ended() {
 }
 
 #[test]
-fn large_bodies_are_paced_by_the_size_that_compression_has_been_giving() {
+fn room_that_was_granted_for_one_topic_is_not_charged_for_another() {
     let mut it = Fixture::new(|config| config);
-    let preparer = Preparer(it.cx.settings.clone());
-    let now = it.cx.now;
-    let large = || {
-        preparer.prepare(now, Message::new("orders", vec![7; 1 << 20]), SendStyle::Enqueue).unwrap()
-    };
-    let admit = |it: &mut Fixture| it.admission.admit(now, &large(), PACED, None).ok();
-    let fill = |it: &mut Fixture| Vec::from_iter(std::iter::from_fn(|| admit(it)));
-    let mut compressed = large();
-    compressed.compress(&mut preparer.compressor());
-    let mut incompressible = large();
-    incompressible.set_compressed(None);
+    let (ticket, other) = (it.wait("first"), it.prepare("second"));
+    assert_eq!(it.update(false), Some(ticket));
+    let load = it.admission.admit(it.cx.now, &other, Terms::default(), Some(ticket)).unwrap();
+    assert_eq!(load.account, it.admission.accounts.of(it.cx.now, &other));
+    assert_eq!(it.admission.room.held(), load.size);
+}
 
-    // Until a rate is known they go one at a time, however well they compress.
-    for _ in 0..2 {
-        let [mut load] = fill(&mut it)[..] else { panic!("not one") };
-        it.admission.trim(&mut load, &compressed);
-        it.admission.give_back(load);
+impl Fixture {
+    fn large(&self) -> Prepared {
+        let message = Message::new("orders", vec![7; 1 << 20]);
+        Preparer(self.cx.settings.clone())
+            .prepare(self.cx.now, message, SendStyle::Enqueue)
+            .unwrap()
     }
-    let load = admit(&mut it).unwrap();
-    it.cx.feedback.of(&load).written = 2 << 20;
-    it.update(true);
-    it.admission.give_back(load);
-    let mut loads = fill(&mut it);
-    assert_eq!(loads.len(), 3);
 
-    // One that does not compress counts in full again, and so do those after it.
+    fn fill_with_large(&mut self) -> Vec<Load> {
+        let large = self.large();
+        std::iter::from_fn(|| self.admission.admit(self.cx.now, &large, PACED, None).ok()).collect()
+    }
+
+    /// A large body has compressed well, and then so many MiB are written, 100 ms apart.
+    fn after_writes(mebibytes: &[usize]) -> Self {
+        let mut it = Self::new(|config| config);
+        let (mut load, mut large) = (it.fill_with_large()[0], it.large());
+        large.compress(&mut Preparer(it.cx.settings.clone()).compressor());
+        it.admission.correct(&mut load, &large);
+        it.admission.give_back(load);
+        for written in mebibytes {
+            it.cx.now += Duration::from_millis(100);
+            it.cx.feedback.of(&load).written = written << 20;
+            it.update(true);
+        }
+        it
+    }
+}
+
+#[test]
+fn large_bodies_count_as_compressed_only_on_a_path_that_is_steadily_fast() {
+    let admitted = |writes| Fixture::after_writes(writes).fill_with_large().len();
+    assert_eq!(admitted(&[2, 2, 2]), 3);
+    // A thin link takes a whole body at once too, and then nothing for long.
+    for writes in [&[][..], &[2], &[2, 0, 2], &[2, 2, 2, 0, 0, 0, 2]] {
+        assert_eq!(admitted(writes), 1, "{writes:?}");
+    }
+}
+
+#[test]
+fn a_large_body_that_does_not_compress_counts_in_full_and_so_do_the_next() {
+    let mut it = Fixture::after_writes(&[2, 2, 2]);
+    let (mut loads, mut large) = (it.fill_with_large(), it.large());
     let mut last = loads.pop().unwrap();
     loads.into_iter().for_each(|load| it.admission.give_back(load));
-    it.admission.trim(&mut last, &incompressible);
-    assert!(admit(&mut it).is_none());
+    large.set_compressed(None);
+    it.admission.correct(&mut last, &large);
+    assert!(it.fill_with_large().is_empty());
     it.admission.give_back(last);
-    assert_eq!(fill(&mut it).len(), 1);
+    assert_eq!(it.fill_with_large().len(), 1);
 }

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use super::round_trips::{RoundTrips, TimeNeeded};
 use super::window::Window;
 use crate::error::{Attempt, Failure};
-use crate::machine::common::{ConnectionId, Context};
+use crate::machine::common::{BrokerId, ConnectionId, Context, Timer};
 use crate::prepare::Class;
 use crate::stats::{BrokerStats, Health};
 
@@ -186,6 +186,15 @@ impl Broker {
 
     pub(super) fn is_current(&self, connection: ConnectionId) -> bool {
         self.connection() == Some(connection)
+    }
+
+    /// If it owes a response, has its silence looked at in time. Call this whenever that time may
+    /// have come forward.
+    #[inline]
+    pub(super) fn expect_response(&self, cx: &mut Context, id: BrokerId) {
+        if let Liveness::Owing(since) = self.liveness {
+            cx.timers.set_by(Timer::Silence(id), since + self.probe_after(cx));
+        }
     }
 
     /// How long it may owe a response before it is probed.

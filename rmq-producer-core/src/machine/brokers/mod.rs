@@ -203,8 +203,8 @@ impl Brokers {
             cx.timers.stop(Timer::Silence(id));
         }
         // A full window brings the probe forward.
-        if owes_more && (was != liveness || !broker.window.has_room()) {
-            cx.timers.set_by(Timer::Silence(id), cx.now + broker.probe_after(cx));
+        if was != liveness || !broker.window.has_room() {
+            broker.expect_response(cx, id);
         }
     }
 
@@ -260,10 +260,8 @@ impl Brokers {
         if was_idle {
             broker.liveness = Liveness::Owing(cx.now);
         }
-        if let Liveness::Owing(since) = broker.liveness
-            && (was_idle || !broker.window.has_room())
-        {
-            cx.timers.set_by(Timer::Silence(id), since + broker.probe_after(cx));
+        if was_idle || !broker.window.has_room() {
+            broker.expect_response(cx, id);
         }
         flight
     }
@@ -289,7 +287,9 @@ impl Brokers {
         let round_trip = cx.now - sent_at;
         broker.window.on_stored(cx, flight, (sent_at, round_trip));
         self.latest = Some(id);
-        broker.round_trips.add((sent_at, round_trip), cx.now, flight.load);
+        if broker.round_trips.add((sent_at, round_trip), cx.now, flight.load) {
+            broker.expect_response(cx, id);
+        }
         broker.short_connections = 0;
         if round_trip >= SLOW {
             return self.avoid(cx, id, Health::Slow);

@@ -41,17 +41,18 @@ impl TimeNeeded {
 }
 
 impl RoundTrips {
-    /// A send was stored that had `load` bytes in flight with it.
+    /// A send was stored that had `load` bytes in flight with it. Returns whether
+    /// [`typical`](Self::typical) may have changed.
     #[inline]
     pub(super) fn add(
         &mut self,
         (sent_at, sample): (Instant, Duration),
         now: Instant,
         load: usize,
-    ) {
+    ) -> bool {
         self.smoothed = Some(self.smoothed.map_or(sample, |old| (old * 7 + sample) / 8));
         if self.sampled_at.is_some_and(|sampled_at| sent_at < sampled_at) {
-            return;
+            return false;
         }
         let [a, b, c, _] = self.recent;
         let newest = sample.as_nanos() as u64;
@@ -64,6 +65,7 @@ impl RoundTrips {
         if load >= LARGE {
             self.nanos_per_byte = Some(sample.as_secs_f64() * 1e9 / load as f64);
         }
+        true
     }
 
     pub(super) fn add_heartbeat(&mut self, sample: Duration) {

@@ -87,3 +87,20 @@ fn a_new_master_starts_with_a_clean_record() {
     let expected = [BrokerEvent::Retire(old), BrokerEvent::Dial(it.id), BrokerEvent::Moved(it.id)];
     assert_eq!((it.events(), it.health()), (expected.into(), Health::Unknown));
 }
+
+#[test]
+fn the_probe_comes_sooner_as_soon_as_round_trips_are_short_again() {
+    let mut it = Fixture::new();
+    let link = (it.id, it.dial());
+    for (millis, owes_more) in [(500, false), (500, false), (1, false), (1, false), (1, true)] {
+        let (flight, sent_at) = (it.brokers.sent(&mut it.cx, it.id, Some(2100)), it.cx.now);
+        it.cx.now += Duration::from_millis(millis);
+        it.cx.timers.stop(Timer::Silence(it.id));
+        it.brokers.answered(&mut it.cx, link, Version::V5_3_3, owes_more);
+        it.brokers.release(it.id, flight);
+        it.brokers.stored(&mut it.cx, link, (flight, sent_at), Version::V5_3_3);
+    }
+    let died_at = it.cx.now;
+    assert_eq!(it.stay_silent(), [BrokerEvent::Heartbeat(it.id, link.1)]);
+    assert_eq!(it.cx.now - died_at, Duration::from_millis(200));
+}

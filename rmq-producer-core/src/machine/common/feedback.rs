@@ -141,7 +141,7 @@ impl Feedback {
     }
 
     /// Corrects `load` by what compression has made of `prepared`.
-    pub(crate) fn trim(&mut self, load: &mut Load, prepared: &Prepared) {
+    pub(crate) fn correct(&mut self, load: &mut Load, prepared: &Prepared) {
         let spare_bytes = load.size.bytes.saturating_sub(prepared.held_size());
         let (expected, weight) = (load.weight, prepared.weight());
         load.size.bytes -= spare_bytes;
@@ -149,7 +149,7 @@ impl Feedback {
         let change = self.of(load);
         change.freed.bytes += spare_bytes;
         change.joined += load.weight.saturating_sub(expected);
-        change.shrinkage = Some(prepared.body_len() / weight);
+        change.shrinkage = Some((prepared.body_len() / weight).max(1));
         change.left += expected.saturating_sub(load.weight);
     }
 }

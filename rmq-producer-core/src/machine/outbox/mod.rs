@@ -521,7 +521,7 @@ impl<T> Outbox<T> {
         let Some(Pending { prepared, sender, .. }) = self.get_mut(key) else { return };
         prepared.set_compressed(body);
         if let Sender::User { load, .. } = sender {
-            cx.feedback.trim(load, prepared);
+            cx.feedback.correct(load, prepared);
         }
         self.messages.resize(&mut self.lanes, key);
     }

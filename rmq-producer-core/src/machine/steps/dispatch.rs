@@ -84,6 +84,7 @@ impl<T> Dispatch<'_, T> {
         if class == Class::Request && !self.can_get_replies(topic) {
             return self.cx.timers.set_by(Timer::Lane(lane), self.cx.now + REPLY_POLL);
         }
+        // Borrowed again, since the check above may change the routes.
         let brokers = candidates(self.routes, self.outbox.lane(lane), &fixed);
         // Age matters only where there is a choice.
         let head = self.outbox.get(head).filter(|_| brokers.len() > 1);
