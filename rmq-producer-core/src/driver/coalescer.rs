@@ -7,6 +7,10 @@ use std::time::{Duration, Instant};
 const MAX_YIELDS: u8 = 4;
 /// This many commands wait for no others. The broker then works on their messages while more come.
 const MAX_GATHERED: usize = 512;
+/// The same for a far broker. It is sent more requests at once, and the caller of each waits long
+/// enough as it is.
+const MAX_GATHERED_IF_FAR: usize = 64;
+const FAR: Duration = Duration::from_millis(2);
 /// Writes and reads are put off only for a broker that has this many requests to work on.
 pub(super) const LEAST_QUEUE: usize = 8;
 /// Nothing is put off for longer, since a message may be for an idle broker, or a broker may stall.
@@ -33,6 +37,8 @@ pub(super) struct Findings {
     pub(super) has_outcomes_and_sends: bool,
     /// The requests that queue at the broker which has just answered.
     pub(super) queue: usize,
+    /// That broker's round trip when nothing queues.
+    pub(super) round_trip: Duration,
 }
 
 #[derive(Default)]
@@ -65,8 +71,9 @@ impl Coalescer {
         }
         // An executor may run the task straight after the first caller, so it yields again.
         let expects_more = found.arrivals > 0 && self.returning > 0;
+        let most = if found.round_trip < FAR { MAX_GATHERED } else { MAX_GATHERED_IF_FAR };
         self.yields = match self.yields {
-            _ if self.gathered >= MAX_GATHERED => None,
+            _ if self.gathered >= most => None,
             None if expects_more || found.has_outcomes_and_sends => Some((1, now + LONGEST_WAIT)),
             None => None,
             Some((count, until)) if expects_more && count < MAX_YIELDS && now < until => {
@@ -105,8 +112,13 @@ impl Coalescer {
 mod tests {
     use super::*;
 
-    const ONE: Findings =
-        Findings { arrivals: 1, is_urgent: false, has_outcomes_and_sends: false, queue: 0 };
+    const ONE: Findings = Findings {
+        arrivals: 1,
+        is_urgent: false,
+        has_outcomes_and_sends: false,
+        queue: 0,
+        round_trip: Duration::ZERO,
+    };
 
     #[test]
     fn a_lone_caller_is_never_kept_waiting() {
@@ -130,10 +142,13 @@ mod tests {
 
     #[test]
     fn a_broker_is_not_left_idle_until_a_long_window_has_refilled() {
-        let (mut coalescer, now) = (Coalescer::default(), Instant::now());
-        coalescer.told(2000);
-        let plans = [300; 4].map(|arrivals| coalescer.plan(now, Findings { arrivals, ..ONE }));
-        assert_eq!(plans, [Plan::Yield, Plan::Write, Plan::Yield, Plan::Write]);
+        for (arrivals, round_trip) in [(300, Duration::ZERO), (40, FAR)] {
+            let (mut coalescer, now) = (Coalescer::default(), Instant::now());
+            coalescer.told(2000);
+            let plans =
+                [Findings { arrivals, round_trip, ..ONE }; 4].map(|it| coalescer.plan(now, it));
+            assert_eq!(plans, [Plan::Yield, Plan::Write, Plan::Yield, Plan::Write]);
+        }
     }
 
     #[test]

@@ -237,8 +237,10 @@ impl<H: Host> Task<H> {
     /// brokers work while callers are being told.
     fn write(&mut self, now: Instant, found: Findings) -> Plan {
         let has_outcomes_and_sends = self.machine.has_outcomes() && self.machine.may_send();
-        let queue = self.machine.queue_at_broker();
-        let plan = self.coalescer.plan(now, Findings { has_outcomes_and_sends, queue, ..found });
+        let (queue, round_trip) = (self.machine.queue_at_broker(), self.machine.round_trip());
+        let plan = self
+            .coalescer
+            .plan(now, Findings { has_outcomes_and_sends, queue, round_trip, ..found });
         if plan == Plan::Write {
             self.machine.advance();
         }

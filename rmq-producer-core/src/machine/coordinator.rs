@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use rmq_proto::frame::{Frame, Kind, Output};
@@ -235,7 +235,13 @@ impl<T> Machine<T> {
     /// How many requests queue at the broker that has just stored one.
     #[inline]
     pub(crate) fn queue_at_broker(&self) -> usize {
-        self.brokers.latest_queue(self.cx.now)
+        self.brokers.latest().map_or(0, |broker| broker.window().queue(self.cx.now))
+    }
+
+    /// That broker's round trip when nothing queues.
+    #[inline]
+    pub(crate) fn round_trip(&self) -> Duration {
+        self.brokers.latest().map_or(Duration::ZERO, |broker| broker.window().base())
     }
 
     /// How many requests queue at the broker at the other end of `connection`.

@@ -57,7 +57,6 @@ pub(crate) struct Brokers {
     has_new_members: bool,
     /// The brokers in those stats.
     members: Vec<BrokerId>,
-    /// The broker that last stored a send.
     latest: Option<BrokerId>,
 }
 
@@ -301,10 +300,10 @@ impl Brokers {
         }
     }
 
-    /// How many requests queue at the broker that has just stored one.
+    /// The broker that last stored a send.
     #[inline]
-    pub(crate) fn latest_queue(&self, now: Instant) -> usize {
-        self.latest.and_then(|id| self.brokers.get(id)).map_or(0, |it| it.window.queue(now))
+    pub(crate) fn latest(&self) -> Option<&Broker> {
+        self.brokers.get(self.latest?)
     }
 
     #[cold]

@@ -102,7 +102,13 @@ impl Window {
     /// a far one gets one more for each millisecond, so that no message waits long for a slot.
     #[inline]
     pub(crate) fn merge_slots(&self) -> u32 {
-        2 + self.base.map_or(0, |base| base.as_millis().min(30) as u32)
+        2 + self.base().as_millis().min(30) as u32
+    }
+
+    /// The round trip with no queueing, or zero until one has been seen.
+    #[inline]
+    pub(crate) fn base(&self) -> Duration {
+        self.base.unwrap_or_default()
     }
 
     /// Forgets what it has learnt, for another master.
