@@ -159,6 +159,8 @@ fn is_noise(body: &[u8]) -> bool {
 
 /// Whether some byte values are clearly more common than others.
 fn has_common_bytes(body: &[u8]) -> bool {
+    // One pair of random bytes in 256 is equal.
+    let in_noise = |samples: usize| (samples * SAMPLE_LEN).pow(2) / 2 / 256;
     let mut counts = [0; 256];
     let mut equal_pairs = 0;
     for (index, part) in body.chunks_exact(body.len() / SAMPLES).take(SAMPLES).enumerate() {
@@ -168,10 +170,13 @@ fn has_common_bytes(body: &[u8]) -> bool {
             equal_pairs += counts[usize::from(byte)];
             counts[usize::from(byte)] += 1;
         }
+        // Text shows at once.
+        if equal_pairs > 3 * in_noise(index + 1) + 16 {
+            return true;
+        }
     }
-    // In noise one pair in 256 is equal, give or take 2%. An eighth more is still 7.8 bits a byte.
-    let in_noise = (SAMPLES * SAMPLE_LEN).pow(2) / 2 / 256;
-    equal_pairs > in_noise + in_noise / 8
+    // Noise gives that within 2%. An eighth more is still 7.8 bits a byte.
+    equal_pairs > in_noise(SAMPLES) + in_noise(SAMPLES) / 8
 }
 
 /// Whether a word occurs twice.
