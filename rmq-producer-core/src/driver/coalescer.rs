@@ -11,6 +11,8 @@ const MAX_GATHERED: usize = 512;
 /// enough as it is.
 const MAX_GATHERED_IF_FAR: usize = 64;
 const FAR: Duration = Duration::from_millis(2);
+/// A message that its caller has compressed counts for this many more, which take as long to come.
+const COMPRESSED_WEIGHT: usize = 64;
 /// Writes and reads are put off only for a broker that has this many requests to work on.
 pub(super) const LEAST_QUEUE: usize = 8;
 /// Nothing is put off for longer, since a message may be for an idle broker, or a broker may stall.
@@ -31,6 +33,8 @@ pub(super) enum Plan {
 pub(super) struct Findings {
     /// The number of commands taken.
     pub(super) arrivals: usize,
+    /// How many of them are messages that their callers have compressed.
+    pub(super) compressed: usize,
     /// Whether one of them must not be held back.
     pub(super) is_urgent: bool,
     /// Whether callers are about to be told, while others' messages may be ready to leave.
@@ -63,7 +67,7 @@ impl Coalescer {
     #[inline]
     pub(super) fn plan(&mut self, now: Instant, found: Findings) -> Plan {
         self.returning = self.returning.saturating_sub(found.arrivals);
-        self.gathered += found.arrivals;
+        self.gathered += found.arrivals + COMPRESSED_WEIGHT * found.compressed;
         let goes_on = |it: &Hold| !found.is_urgent && now < it.until && found.queue > it.low_water;
         self.hold = self.hold.filter(goes_on);
         if self.hold.is_some() {
@@ -114,6 +118,7 @@ mod tests {
 
     const ONE: Findings = Findings {
         arrivals: 1,
+        compressed: 0,
         is_urgent: false,
         has_outcomes_and_sends: false,
         queue: 0,
@@ -149,6 +154,14 @@ mod tests {
                 [Findings { arrivals, round_trip, ..ONE }; 4].map(|it| coalescer.plan(now, it));
             assert_eq!(plans, [Plan::Yield, Plan::Write, Plan::Yield, Plan::Write]);
         }
+    }
+
+    #[test]
+    fn a_broker_is_not_left_idle_while_a_crowd_compresses() {
+        let (mut coalescer, now) = (Coalescer::default(), Instant::now());
+        coalescer.told(64);
+        let half = Findings { arrivals: 32, compressed: 32, ..ONE };
+        assert_eq!(coalescer.plan(now, half), Plan::Write);
     }
 
     #[test]

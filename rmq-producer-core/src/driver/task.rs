@@ -155,13 +155,17 @@ impl<H: Host> Task<H> {
         }
         topics.iter().for_each(|topic| self.machine.announce_topic(topic));
         let arrivals = self.commands.len().min(MAX_COMMANDS);
+        let mut found =
+            Findings { arrivals, is_urgent: need == Need::Write, ..Findings::default() };
         for _ in 0..arrivals {
             match self.commands.pop_front() {
-                Some(Command::Submit(pending)) => self.submit(pending),
+                Some(Command::Submit(pending)) => {
+                    found.compressed += usize::from(pending.prepared.first().codec().is_some());
+                    self.submit(pending);
+                }
                 other => other.into_iter().for_each(|command| self.carry_out(command)),
             }
         }
-        let found = Findings { arrivals, is_urgent: need == Need::Write, ..Findings::default() };
         (sleeper.filter(|old| old.will_wake(waker)).unwrap_or_else(|| waker.clone()), found)
     }
 
