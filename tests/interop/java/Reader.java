@@ -81,7 +81,7 @@ final class Reader {
     /** A 5.x broker walks its whole timer wheel for each report, so readers share a wait that began after their call. */
     private static void awaitDispatchTogether(String address) throws Exception {
         long called = System.nanoTime();
-        var lastBegan = DISPATCH_WAITS.computeIfAbsent(address, key -> new AtomicLong(called - 1));
+        var lastBegan = DISPATCH_WAITS.computeIfAbsent(address, _ -> new AtomicLong(called - 1));
         synchronized (lastBegan) {
             if (lastBegan.get() - called < 0) {
                 long began = System.nanoTime();
@@ -123,15 +123,22 @@ final class Reader {
     private static List<End> maxOffsets(Source source, boolean complete) throws Exception {
         List<End> ends = new ArrayList<>();
         for (var queue : queues(source, complete)) {
-            ends.add(new End(new Queue(queue), consumer(source.namespace).maxOffset(copy(queue))));
+            ends.add(new End(new Queue(queue), maxOffset(consumer(source.namespace), queue)));
         }
         return ends;
+    }
+
+    /** One at a time, since it connects: in 4.5.2 a thread that connects closes what another has just opened. */
+    private static long maxOffset(DefaultMQPullConsumer consumer, MessageQueue queue) throws Exception {
+        synchronized (consumer) {
+            return consumer.maxOffset(copy(queue));
+        }
     }
 
     private static void scan(Source source, Visitor visitor) throws Exception {
         var consumer = consumer(source.namespace);
         for (var queue : queues(source, true)) {
-            long end = consumer.maxOffset(copy(queue));
+            long end = maxOffset(consumer, queue);
             for (long offset = 0; offset < end; ) {
                 var pulled = consumer.pull(copy(queue), "*", offset, PULL_SIZE);
                 if (pulled.getNextBeginOffset() <= offset) {
@@ -194,7 +201,7 @@ final class Reader {
     }
 
     private static Trace trace(TraceContext context) throws Exception {
-        var bean = context.getTraceBeans().get(0);
+        var bean = context.getTraceBeans().getFirst();
         String kind = context.getTraceType().name();
         // 4.5.2 has neither this kind nor its getters.
         Peer.Query<String> ending = getter ->
