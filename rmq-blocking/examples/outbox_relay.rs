@@ -119,7 +119,7 @@ fn main() -> Result {
     }
 
     const ROWS: usize = 600;
-    let cluster = Cluster::builder().topic(TOPIC, 4).wait_timeout(Duration::from_secs(60)).start();
+    let cluster = Cluster::builder().topic(TOPIC, 4).wait_timeout(Duration::from_mins(1)).start();
     let (broker, folder) = (cluster.broker("a"), tempfile::tempdir()?);
     let path = folder.path().join("shop.db");
     let mut db = Connection::open(&path)?;
@@ -141,7 +141,7 @@ fn main() -> Result {
             (stored >= count).then(|| sender.send(())).map(|_| Reply::normal().unanswered())
         });
         let mut child = spawn_relay(&cluster, &path)?;
-        let reached = unanswered.recv_timeout(Duration::from_secs(60));
+        let reached = unanswered.recv_timeout(Duration::from_mins(1));
         child.kill()?;
         assert!(!child.wait()?.success() && reached.is_ok(), "it was to die in mid-run");
         broker.wait_for_open_connections(0);

@@ -185,7 +185,7 @@ impl Producer {
 
     /// The ordering keys that wait to be [resumed](Self::resume), sorted.
     pub fn paused_keys(&self) -> Vec<String> {
-        self.inner().map(driver::Producer::paused_keys).unwrap_or_default()
+        self.inner().map_or_default(driver::Producer::paused_keys)
     }
 
     /// Signs every request from now on with `credentials`.
@@ -197,7 +197,7 @@ impl Producer {
 
     /// A snapshot of the counters and of each broker's health.
     pub fn stats(&self) -> Stats {
-        self.inner().map(driver::Producer::stats).unwrap_or_default()
+        self.inner().map_or_default(driver::Producer::stats)
     }
 
     /// The timeout of a message that has none of its own.

@@ -1,5 +1,6 @@
 //! What is made of a message before any broker sees it.
 
+use std::assert_matches;
 use std::time::{Duration, Instant, SystemTime};
 
 use rmq_producer_core::{
@@ -113,7 +114,7 @@ fn only_a_retry_topic_may_be_long() {
     let topic = |prefix: &str, len| Message::new(format!("{prefix:t<len$}"), "body");
     assert!(prepare(topic("%RETRY%", 255)).is_ok());
     for message in [topic("%RETRY%", 256), topic("%DLQ%", 128), topic("", 128)] {
-        assert!(matches!(fault(prepare(message)), InvalidMessage::Topic { .. }));
+        assert_matches!(fault(prepare(message)), InvalidMessage::Topic { .. });
     }
 }
 

@@ -113,7 +113,7 @@ impl FromStr for Address {
         let port = port.parse().ok().filter(|number| *number != 0 && !port.starts_with('+'));
         let port = port.ok_or_else(|| error("the port is not a number from 1 to 65535"))?;
 
-        let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+        let bare = host.strip_circumfix('[', ']').unwrap_or(host);
         // A zone, as in `fe80::1%eth0`, is left for the resolver.
         let is_v6 = || match bare.split_once('%') {
             Some((ip, zone)) => ip.parse::<Ipv6Addr>().is_ok() && is_name(zone),

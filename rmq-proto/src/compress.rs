@@ -1,15 +1,17 @@
 //! Body compression, in the formats that Java consumers read.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::RangeInclusive;
 
-use flate2::{FlushCompress, Status};
+use zlib_rs::{Deflate, DeflateFlush, Inflate, InflateFlush, Status};
 
 use crate::error::DecodeError;
 
 /// The most bytes that [`Codec::decompress`] inflates a body to.
 pub const MAX_INFLATED_SIZE: usize = 16 << 20;
+/// zlib's largest window, which is Java's.
+const WINDOW_BITS: u8 = 15;
 
 /// A compression format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Deserialize)]
@@ -53,7 +55,7 @@ impl Codec {
         }
         let invalid = |error| DecodeError::invalid("compressed body", error);
         let decoder: Box<dyn Read> = match self {
-            Self::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(body)),
+            Self::Zlib => Box::new(ZlibDecoder(Inflate::new(true, WINDOW_BITS), body)),
             #[cfg(feature = "lz4")]
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
             #[cfg(feature = "zstd")]
@@ -71,11 +73,28 @@ impl Codec {
     }
 }
 
+/// Inflates a whole zlib stream.
+struct ZlibDecoder<'a>(Inflate, &'a [u8]);
+
+impl Read for ZlibDecoder<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let Self(zlib, body) = self;
+        let (rest, before) = (&body[zlib.total_in() as usize..], zlib.total_out());
+        let status = zlib
+            .decompress(rest, out, InflateFlush::NoFlush)
+            .map_err(|error| io::Error::other(zlib.error_message().unwrap_or(error.as_str())))?;
+        match zlib.total_out() - before {
+            0 if status != Status::StreamEnd => Err(io::ErrorKind::UnexpectedEof.into()),
+            len => Ok(len as usize),
+        }
+    }
+}
+
 /// Compresses bodies one after another. Setting one up costs more than a small body, so keep it.
 pub struct Compressor(Engine);
 
 enum Engine {
-    Zlib(flate2::Compress),
+    Zlib(Box<Deflate>),
     #[cfg(feature = "lz4")]
     Lz4,
     #[cfg(feature = "zstd")]
@@ -87,9 +106,7 @@ impl Compressor {
     pub fn new(codec: Codec, level: u8) -> Self {
         let level = level.clamp(*codec.levels().start(), *codec.levels().end());
         Self(match codec {
-            Codec::Zlib => {
-                Engine::Zlib(flate2::Compress::new(flate2::Compression::new(level.into()), true))
-            }
+            Codec::Zlib => Engine::Zlib(Deflate::new(level.into(), true, WINDOW_BITS).into()),
             #[cfg(feature = "lz4")]
             Codec::Lz4 => Engine::Lz4,
             #[cfg(feature = "zstd")]
@@ -122,8 +139,10 @@ impl Compressor {
         match &mut self.0 {
             Engine::Zlib(zlib) => {
                 zlib.reset();
-                let status = zlib.compress_vec(body, &mut out, FlushCompress::Finish).ok()?;
+                out.resize(body.len(), 0);
+                let status = zlib.compress(body, &mut out, DeflateFlush::Finish).ok()?;
                 (status == Status::StreamEnd).then_some(())?;
+                out.truncate(zlib.total_out() as usize);
             }
             #[cfg(feature = "lz4")]
             Engine::Lz4 => {
@@ -252,6 +271,19 @@ mod tests {
             record[32..].iter_mut().for_each(|byte| *byte %= 64);
         }
         assert!(!is_noise(&body));
+    }
+
+    #[test]
+    fn a_zlib_body_inflates_whole_or_not_at_all() {
+        let body = noise(0, 500).repeat(200);
+        let mut compressed = Compressor::new(Codec::Zlib, 2).compress(&body).unwrap();
+        assert_eq!(Codec::Zlib.decompress(&compressed).unwrap(), body);
+        for len in 0..compressed.len() {
+            assert!(Codec::Zlib.decompress(&compressed[..len]).is_err(), "{len} bytes");
+        }
+        *compressed.last_mut().unwrap() ^= 1;
+        let error = Codec::Zlib.decompress(&compressed).unwrap_err().to_string();
+        assert!(error.contains("incorrect data check"), "{error}");
     }
 
     #[test]

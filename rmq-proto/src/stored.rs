@@ -83,9 +83,7 @@ impl<'a> StoredMessage<'a> {
         let mut out = vec![0; 4];
         let is_long_topic = self.topic.len() > i8::MAX as usize;
         out.put_u32(if is_long_topic { MAGIC_LONG_TOPIC } else { MAGIC });
-        let mut crc = flate2::Crc::new();
-        crc.update(self.body);
-        out.put_u32(crc.sum() & 0x7FFF_FFFF);
+        out.put_u32(zlib_rs::crc32::crc32(0, self.body) & 0x7FFF_FFFF);
         out.put_i32(self.queue_id);
         out.put_i32(self.flag);
         out.put_u64(self.queue_offset);

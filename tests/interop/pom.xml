@@ -5,6 +5,10 @@
   <artifactId>rmq-interop</artifactId>
   <version>0</version>
 
+  <prerequisites>
+    <maven>3.10.0</maven>
+  </prerequisites>
+
   <dependencies>
     <dependency>
       <groupId>org.apache.rocketmq</groupId>
@@ -29,7 +33,7 @@
     <dependency>
       <groupId>com.google.code.gson</groupId>
       <artifactId>gson</artifactId>
-      <version>2.11.0</version>
+      <version>2.15.0</version>
     </dependency>
   </dependencies>
 

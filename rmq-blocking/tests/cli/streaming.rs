@@ -87,7 +87,7 @@ fn a_slow_link_fails_nothing(line_length: usize, seconds: usize) {
     let (count, mut input) = (seconds * RATE / line_length, Vec::new());
     for _ in 0..count {
         input.push(b'>');
-        input.extend(random_bytes.by_ref().take(line_length).chain([b'\n']));
+        input.extend(random_bytes.by_ref().take(line_length).chain(*b"\n"));
     }
 
     let mut command = crate::support::bare_command();

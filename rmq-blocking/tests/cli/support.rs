@@ -10,7 +10,7 @@ pub(crate) const TOPIC: &str = "orders";
 
 /// One broker with one queue, so that offsets count the messages.
 pub(crate) fn builder() -> Builder {
-    Cluster::builder().topic(TOPIC, 1).wait_timeout(Duration::from_secs(60))
+    Cluster::builder().topic(TOPIC, 1).wait_timeout(Duration::from_mins(1))
 }
 
 pub(crate) fn bodies(cluster: &Cluster) -> Vec<String> {
@@ -118,7 +118,7 @@ impl Session {
     /// Waits for the command to end by itself.
     pub(crate) fn wait(&mut self) -> Finished {
         let rest = |pipe: &mut dyn BufRead| std::io::read_to_string(pipe).unwrap();
-        let stdout = self.stdout.as_mut().map(|pipe| rest(pipe)).unwrap_or_default();
+        let stdout = self.stdout.as_mut().map_or_default(|pipe| rest(pipe));
         Finished { stdout, stderr: rest(&mut self.stderr), code: self.child.wait().unwrap().code() }
     }
 }

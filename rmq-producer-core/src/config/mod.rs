@@ -155,7 +155,7 @@ impl Config {
             group: String::new(),
             name_servers: String::new(),
             discovery_url: None,
-            discovery_interval: Duration::from_secs(120),
+            discovery_interval: Duration::from_mins(2),
             route_refresh_interval: Duration::from_secs(30),
             heartbeat_interval: Duration::from_secs(30),
             timeout: Duration::from_secs(3),
@@ -392,7 +392,7 @@ impl Config {
     /// let config = Config::new("checkout", "127.0.0.1:9876").credentials_provider(|| {
     ///     let secret = std::fs::read_to_string("/run/secrets/rocketmq")?;
     ///     let credentials = Credentials::new("checkout", secret.trim());
-    ///     std::io::Result::Ok(Lease::new(credentials, Duration::from_secs(600)))
+    ///     std::io::Result::Ok(Lease::new(credentials, Duration::from_mins(10)))
     /// });
     /// ```
     #[cfg(feature = "driver")]

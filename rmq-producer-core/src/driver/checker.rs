@@ -61,12 +61,10 @@ impl Checker {
     /// Ends the checks whose time is up, and gives the next one's deadline.
     #[inline]
     pub(super) fn expire(&mut self, now: Instant) -> Option<Instant> {
-        while self
-            .running
-            .front()
-            .is_some_and(|(deadline, timer)| *deadline <= now || timer.is_closed())
+        while let Some((_, timer)) =
+            self.running.pop_front_if(|(deadline, timer)| *deadline <= now || timer.is_closed())
         {
-            let _ = self.running.pop_front()?.1.send(());
+            let _ = timer.send(());
         }
         self.running.front().map(|(deadline, _)| *deadline)
     }

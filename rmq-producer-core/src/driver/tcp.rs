@@ -9,10 +9,10 @@ use std::os::windows::io::AsSocket;
 
 use socket2::SockRef;
 
-#[cfg(all(unix, not(target_vendor = "apple")))]
-const FLAGS: c_int = libc::MSG_NOSIGNAL;
-#[cfg(any(windows, target_vendor = "apple"))]
-const FLAGS: c_int = 0;
+const FLAGS: c_int = cfg_select! {
+    any(windows, target_vendor = "apple") => 0,
+    _ => libc::MSG_NOSIGNAL,
+};
 
 /// Writes from the start of `slices` in one system call, for a [`Socket`](super::Socket).
 ///
@@ -33,10 +33,12 @@ pub fn send_vectored(socket: &impl AsSocket, slices: &[IoSlice<'_>]) -> io::Resu
 /// Gives `false` on all but Linux. Other systems ignore the mark, or refuse to read under it.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub fn set_low_water_mark(socket: &impl AsSocket, bytes: usize) -> bool {
-    #[cfg(target_os = "linux")]
-    return nix::sys::socket::setsockopt(socket, linux::ReceiveLowWaterMark, &bytes).is_ok();
-    #[cfg(not(target_os = "linux"))]
-    false
+    cfg_select! {
+        target_os = "linux" => {
+            nix::sys::socket::setsockopt(socket, linux::ReceiveLowWaterMark, &bytes).is_ok()
+        }
+        _ => false,
+    }
 }
 
 #[cfg(target_os = "linux")]

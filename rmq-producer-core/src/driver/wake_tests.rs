@@ -3,6 +3,7 @@
 //! The real driver runs on loom's threads, against servers in memory. No timer ever fires, so a lost
 //! wake-up is a deadlock, which loom reports.
 
+use std::assert_matches;
 use std::collections::VecDeque;
 use std::future::pending;
 use std::io::{self, IoSlice, Read};
@@ -224,7 +225,7 @@ fn a_send_that_races_with_closing_has_an_outcome() {
         let closer = producer.clone();
         let closing = spawn(move || block_on(closer.close()).unwrap());
         if let Err(error) = block_on(producer.send(message())) {
-            assert!(matches!(error.cause(), Error::Closed), "{error}");
+            assert_matches!(error.cause(), Error::Closed, "{error}");
         }
         closing.join().unwrap();
     });

@@ -155,7 +155,7 @@ impl Draft {
                 message.queue(Queue::new(pick(&BROKERS, broker), u32::from(id % 8)))
             }
             Some(Extra::DelayLevel(level)) => message.delay_level(level),
-            Some(Extra::Timer) => message.delay(Duration::from_secs(60)),
+            Some(Extra::Timer) => message.delay(Duration::from_mins(1)),
             Some(Extra::Timeout(millis)) => message.timeout(Duration::from_millis(millis.into())),
         }
     }

@@ -252,6 +252,8 @@ impl Want {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     #[test]
@@ -265,7 +267,7 @@ mod tests {
         calls.heartbeat_ended(&mut cx, (call, a), Some(Error::Full));
         assert!(calls.poll().is_none());
         calls.heartbeat_ended(&mut cx, (call, b), None);
-        assert!(matches!(calls.poll(), Some((_, Err(Error::Full)))));
+        assert_matches!(calls.poll(), Some((_, Err(Error::Full))));
         assert_eq!((calls.is_empty(), cx.timers.next()), (true, None));
     }
 }

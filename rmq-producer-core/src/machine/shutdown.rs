@@ -87,6 +87,7 @@ impl Shutdown {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
     use std::time::Duration;
 
     use super::*;
@@ -100,6 +101,6 @@ mod tests {
         shutdown.message_failed(2);
         assert!(!shutdown.is_over(cx.now) && shutdown.is_over(soon));
         shutdown.finish(&mut cx);
-        assert!(matches!(shutdown.take_result(), Some(Err(Error::Undelivered { count: 2 }))));
+        assert_matches!(shutdown.take_result(), Some(Err(Error::Undelivered { count: 2 })));
     }
 }

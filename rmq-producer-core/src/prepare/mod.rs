@@ -239,8 +239,8 @@ impl Preparer {
         check_size("a batch size", batch.wire_size(), self.0.max_body_size)?;
         let mut ids: Vec<_> = batch.parts.iter().filter_map(|part| part.message.get_id()).collect();
         ids.sort_unstable();
-        if let Some(pair) = ids.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(InvalidMessage::RepeatedId(pair[0]));
+        if let Some([id, _]) = ids.array_windows().find(|[id, next]| id == next) {
+            return Err(InvalidMessage::RepeatedId(*id));
         }
         let first = &batch.first().message;
         for Part { message, .. } in &batch.parts[1..] {

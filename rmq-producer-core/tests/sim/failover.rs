@@ -1,5 +1,7 @@
 //! Hangs, timeouts, retries and the choice of broker.
 
+use std::assert_matches;
+
 use rmq_producer_core::{
     Error, Failure, Health, Queue, ResponseCode, SendError, SendStyle, Stored, Waiting,
 };
@@ -46,7 +48,7 @@ fn silent_brokers_share_the_deadline_and_the_outcome_is_unknown() {
     let start = sim.now();
     let error = sim.fail(message());
     assert_eq!((error.stored(), sim.now() - start), (Stored::Maybe, ms(300)));
-    assert!(matches!(error.cause(), Error::TimedOut(Waiting::Response)));
+    assert_matches!(error.cause(), Error::TimedOut(Waiting::Response));
     assert_eq!(sim.send_times(), [ms(0), ms(100), ms(200)]);
     assert!(error.attempts().iter().all(|attempt| attempt.queue_id().is_some()));
     let mut brokers: Vec<_> = error.attempts().iter().map(|it| it.broker().unwrap()).collect();
@@ -165,7 +167,7 @@ fn a_success_with_no_fields_is_an_unknown_outcome() {
     sim.cluster[A].script.push_back(Reaction::ServeWithBareCode(0));
     let error = sim.fail(message());
     assert_eq!(error.stored(), Stored::Maybe);
-    assert!(matches!(error.attempts(), [it] if matches!(it.failure(), Failure::Malformed(_))));
+    assert_matches!(error.attempts(), [it] if matches!(it.failure(), Failure::Malformed(_)));
 }
 
 #[test]
@@ -182,7 +184,7 @@ fn a_message_that_is_not_durable_is_sent_again_only_on_request() {
         let mut sim = a_is_next(Sim::new(2));
         sim.cluster[A].script.push_back(Reaction::ServeWithCode(code));
         let error = sim.fail(message());
-        assert!(matches!(error.cause(), Error::NotDurable(_)));
+        assert_matches!(error.cause(), Error::NotDurable(_));
         assert_eq!((error.stored(), codes(&error)), (Stored::Yes, vec![Some(code)]));
     }
     let retrying =
@@ -243,7 +245,7 @@ fn a_broker_that_is_too_old_for_a_request_fails_it_at_once() {
     let mut sim = Sim::new(1);
     sim.cluster.brokers[0].settings.dialect.version = rmq_proto::Version::V4_5_2;
     let sent = sim.submit(Draft::new(SendStyle::Request, [message()]));
-    assert!(matches!(sim.wait(sent).unwrap_err().cause(), Error::RequestsUnsupported { .. }));
+    assert_matches!(sim.wait(sent).unwrap_err().cause(), Error::RequestsUnsupported { .. });
     assert!(sim.now() < ms(10) && sim.sends().is_empty());
 }
 
@@ -373,5 +375,5 @@ fn a_refused_heartbeat_shows_in_the_stats() {
     sim.cluster[A].script.push_back(Reaction::Serve);
     sim.deliver(message());
     let failure = sim.core.stats().brokers[0].heartbeat_failure.clone();
-    assert!(matches!(failure, Some(Failure::Response { code: ResponseCode::SYSTEM_ERROR, .. })));
+    assert_matches!(failure, Some(Failure::Response { code: ResponseCode::SYSTEM_ERROR, .. }));
 }

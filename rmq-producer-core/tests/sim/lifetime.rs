@@ -1,5 +1,6 @@
 //! Ids, expiry, idleness and closing.
 
+use std::assert_matches;
 use std::collections::HashSet;
 use std::time::UNIX_EPOCH;
 
@@ -79,7 +80,7 @@ fn close_drains_what_was_accepted() {
     sim.close(Some(secs(2))).unwrap();
     assert_eq!(sim.cluster.brokers[0].messages(TOPIC).len(), 100);
     assert!(sim.now() < ms(210));
-    assert!(matches!(sim.fail(message()).cause(), Error::Closed));
+    assert_matches!(sim.fail(message()).cause(), Error::Closed);
 }
 
 #[test]
@@ -87,11 +88,11 @@ fn close_fails_what_is_left_at_its_deadline() {
     let mut sim = Sim::new(1);
     sim.cluster[A].habit = Reaction::Ignore;
     let sends: Vec<_> = (0..100).map(|_| sim.enqueue(message())).collect();
-    assert!(matches!(sim.close(Some(secs(2))), Err(Error::Undelivered { count: 100 })));
+    assert_matches!(sim.close(Some(secs(2))), Err(Error::Undelivered { count: 100 }));
     assert_eq!(sim.now(), secs(2));
     for sent in sends {
         let error = sim.wait(sent).unwrap_err();
-        assert!(matches!((error.cause(), error.stored()), (Error::Closed, Stored::Maybe)));
+        assert_matches!((error.cause(), error.stored()), (Error::Closed, Stored::Maybe));
     }
 }
 

@@ -1,5 +1,7 @@
 //! One message's size, deadline or destination must not harm the others.
 
+use std::assert_matches;
+
 use rmq_producer_core::{Error, Message, SendStyle, Waiting};
 use rmq_testkit::model::Listing;
 
@@ -73,7 +75,7 @@ fn lost_responses_do_not_hold_a_lane_for_the_producers_whole_timeout() {
     sim.cluster[A].script.extend([Reaction::Ignore; 2]);
     for _ in 0..2 {
         let sent = sim.submit(with_timeout(ms(200)));
-        assert!(matches!(sim.wait(sent).unwrap_err().cause(), Error::TimedOut(Waiting::Response)));
+        assert_matches!(sim.wait(sent).unwrap_err().cause(), Error::TimedOut(Waiting::Response));
     }
     let start = sim.now();
     sim.deliver(message());

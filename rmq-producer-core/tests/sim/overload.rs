@@ -1,5 +1,6 @@
 //! More is offered than the path can carry.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -141,7 +142,7 @@ fn try_enqueue_fills_the_users_limit() {
     while sim.ledger[last].acceptance.is_some() {
         last = sim.try_enqueue(message.clone());
     }
-    assert!(matches!(sim.wait(last).unwrap_err().cause(), Error::Full));
+    assert_matches!(sim.wait(last).unwrap_err().cause(), Error::Full);
     let held = sim.core.stats().held_bytes;
     assert!(held > (4 << 20) - (2 << 10), "{held} bytes are held");
     sim.come_to_rest();

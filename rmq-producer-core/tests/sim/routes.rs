@@ -1,5 +1,7 @@
 //! Name servers and lookups.
 
+use std::assert_matches;
+
 use rmq_producer_core::{Address, Error, Message, Stored};
 use rmq_proto::RequestCode;
 use rmq_testkit::model::Listing;
@@ -94,8 +96,8 @@ fn each_lack_of_a_route_has_its_own_error() {
     let mut sim = Sim::new(1);
     sim.cluster.brokers[0].settings.auto_create_topics = false;
     sim.cluster.brokers[0].listing = Listing::ReadOnly;
-    assert!(matches!(sim.fail(Message::new("new", "x")).cause(), Error::TopicNotFound { .. }));
-    assert!(matches!(sim.fail(message()).cause(), Error::NoWritableQueue { .. }));
+    assert_matches!(sim.fail(Message::new("new", "x")).cause(), Error::TopicNotFound { .. });
+    assert_matches!(sim.fail(message()).cause(), Error::NoWritableQueue { .. });
     assert!(sim.now() < ms(10));
 
     let mut sim = Sim::new(1);
@@ -112,13 +114,17 @@ fn lookups_of_a_missing_topic_are_spaced() {
     let mut sim = Sim::new(1);
     sim.cluster.brokers[0].settings.auto_create_topics = false;
     while sim.now() < secs(1) {
-        assert!(matches!(sim.fail(Message::new("new", "x")).cause(), Error::TopicNotFound { .. }));
+        assert_matches!(sim.fail(Message::new("new", "x")).cause(), Error::TopicNotFound { .. });
         sim.run_for(ms(1));
     }
     let lookups = sim.requests(RequestCode::GET_ROUTE).into_iter();
     let times: Vec<_> = lookups.filter(|it| it.field("topic") == "new").map(|it| it.at).collect();
     // The first waits for its connection.
-    assert!(times.windows(2).all(|pair| pair[1] - pair[0] >= ms(99)), "{} lookups", times.len());
+    assert!(
+        times.array_windows().all(|&[last, next]| next - last >= ms(99)),
+        "{} lookups",
+        times.len()
+    );
 }
 
 #[test]
@@ -139,7 +145,7 @@ fn a_proxys_acl_refusal_is_named_at_once() {
         let mut sim = Sim::new(1);
         sim.cluster[host].habit = Reaction::Refuse(1, remark);
         let error = sim.fail(message());
-        assert!(matches!(error.cause(), Error::Authentication(_)), "{error}");
+        assert_matches!(error.cause(), Error::Authentication(_), "{error}");
         assert!(error.stored() == Stored::No && sim.now() < ms(10), "{error}");
     }
 }

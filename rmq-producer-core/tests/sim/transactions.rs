@@ -1,5 +1,6 @@
 //! Half messages, their ends, check-backs, and request-reply.
 
+use std::assert_matches;
 use std::sync::mpsc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -209,7 +210,7 @@ fn a_transaction_ends_once() {
         let call = sim.core.end_transaction(sim.instant(), &id, Rollback, "");
         sim.expect(call);
         sim.poll();
-        assert!(matches!(sim.user.answers[&call], Err(Error::TransactionNotOpen)));
+        assert_matches!(sim.user.answers[&call], Err(Error::TransactionNotOpen));
     }
 }
 
@@ -335,7 +336,7 @@ fn a_first_request_is_answered_through_a_master_that_is_slow_to_register() {
     sim.cluster[B].latency = ms(50);
     sim.submit(Draft::new(SendStyle::Request, [message()]));
     sim.drain();
-    assert!(matches!(sim.user.answers.values().collect::<Vec<_>>()[..], [Ok(())]));
+    assert_matches!(sim.user.answers.values().collect::<Vec<_>>()[..], [Ok(())]);
 }
 
 #[test]
@@ -374,7 +375,7 @@ fn an_end_is_not_sent_to_a_master_that_has_reused_its_offsets() {
         assert_eq!([lost, rolled_back].map(|sent| sim.ledger[sent].commits), [0, 0]);
         assert_eq!(ends(&sim), [(Rollback, false)]);
         let errors = errors(&sim);
-        assert!(matches!(errors[..], [Error::MasterChanged { .. }]));
+        assert_matches!(errors[..], [Error::MasterChanged { .. }]);
     }
 }
 
@@ -385,7 +386,7 @@ fn a_commit_that_a_demoted_master_refuses_is_settled_by_the_new_one() {
     sim.cluster.elect(0, Log::Replicated);
     sim.run_for(secs(2));
     let errors = errors(&sim);
-    assert!(matches!(errors[..], [it] if !matches!(it, Error::NotDurable(_))), "{errors:?}");
+    assert_matches!(errors[..], [it] if !matches!(it, Error::NotDurable(_)), "{errors:?}");
     // The refusal has shown that the route is out of date.
     sim.cluster.check_back(1);
     sim.run_for(ms(10));

@@ -1,5 +1,6 @@
 //! Each stated limit: the most is accepted, and one more is refused.
 
+use std::assert_matches;
 use std::thread;
 
 use rmq_proto::compress::{Compressor, MAX_INFLATED_SIZE};
@@ -28,7 +29,7 @@ fn frame_size() {
 fn a_claimed_frame_size_is_refused_before_its_bytes_arrive() {
     let mut decoder = Decoder::default();
     decoder.feed(&[0xFF; 4]);
-    assert!(matches!(decoder.next_frame(), Err(DecodeError::TooLarge { .. })));
+    assert_matches!(decoder.next_frame(), Err(DecodeError::TooLarge { .. }));
 }
 
 #[test]

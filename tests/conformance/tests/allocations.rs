@@ -113,7 +113,7 @@ fn the_core_with_256_in_flight() {
 fn through_tokio(window: usize, limit: f64) {
     let cluster = Cluster::builder().topic(TOPIC, 4).start();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let config = Config::new("shop", cluster.name_servers()).timeout(Duration::from_secs(60));
+    let config = Config::new("shop", cluster.name_servers()).timeout(Duration::from_mins(1));
     let producer = runtime.block_on(rmq_tokio::Producer::connect(config)).unwrap();
     let mut open = VecDeque::with_capacity(window);
     assert_allocations_per_message(limit, || {

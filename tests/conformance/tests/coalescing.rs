@@ -121,7 +121,7 @@ on_every_runtime!(a_response_is_read_though_the_broker_stalls_after_it);
 /// On real sockets, whose low-water mark keeps one response from waking the task.
 fn a_response_is_read_though_the_broker_stalls_after_it(runtime: rmq_conformance::Runtime) {
     let cluster = Cluster::builder().topic(TOPIC, 4).start();
-    let config = cluster.config("shop").merge(false).timeout(Duration::from_secs(600));
+    let config = cluster.config("shop").merge(false).timeout(Duration::from_mins(10));
     let (producer, broker) = (runtime.connect(config).unwrap(), cluster.broker("a"));
     let message = || Message::new(TOPIC, "paid");
     (0..10).for_each(|_| drop(producer.send(message()).unwrap()));

@@ -9,7 +9,7 @@ use tokio::time::{Instant, advance, sleep};
 
 const TOPIC: &str = "orders";
 const SECOND: Duration = Duration::from_secs(1);
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 async fn start() -> (Cluster, Producer) {
     let cluster = Cluster::builder().topic(TOPIC, 4).start_in_memory();

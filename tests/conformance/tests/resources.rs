@@ -11,7 +11,7 @@ use rmq_conformance::{Config, Interceptor, Message, Runtime, TransactionState};
 use rmq_testkit::Cluster;
 
 const ROUNDS: usize = 200;
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_mins(1);
 
 /// Lives as long as any part of a producer that holds its settings.
 struct Witness {

@@ -7,7 +7,7 @@ import java.util.Arrays;
 public final class Launcher {
     /** Arguments: the cluster's folder, the main class, then its own. */
     public static void main(String[] args) throws Exception {
-        Thread watcher = new Thread(() -> {
+        Thread.ofPlatform().daemon().start(() -> {
             try {
                 System.in.transferTo(OutputStream.nullOutputStream());
             } catch (IOException e) {
@@ -16,8 +16,6 @@ public final class Launcher {
             delete(new File(args[0]));
             Runtime.getRuntime().halt(0);
         });
-        watcher.setDaemon(true);
-        watcher.start();
         Object rest = Arrays.copyOfRange(args, 2, args.length);
         Class.forName(args[1]).getMethod("main", String[].class).invoke(null, rest);
     }

@@ -4,18 +4,15 @@ use std::{
     env,
     fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
-    io,
     path::{Path, PathBuf},
     process::Command,
 };
-
-use rustix::fs::{FlockOperation, flock};
 
 use crate::{Error, Result, Version};
 
 const POM: &str = include_str!("../pom.xml");
 const BUILD_CLASSPATH: &str =
-    "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath";
+    "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:build-classpath";
 
 #[derive(Hash)]
 struct Class {
@@ -66,7 +63,7 @@ fn open_cache() -> Result<(PathBuf, File)> {
     fs::create_dir_all(&cache)?;
     // One lock for all versions, since Maven does not lock its own repository.
     let lock = File::create(cache.join("lock"))?;
-    flock(&lock, FlockOperation::LockExclusive).map_err(io::Error::from)?;
+    lock.lock()?;
     Ok((cache, lock))
 }
 
@@ -82,8 +79,8 @@ pub(crate) fn class_path(version: Version) -> Result<String> {
 
 /// The class path of a peer with the module `Grpc`.
 pub(crate) fn grpc_class_path() -> Result<String> {
-    const COPY: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy";
-    const CLIENT: &str = "-Dartifact=org.apache.rocketmq:rocketmq-client-java:5.2.0";
+    const COPY: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy";
+    const CLIENT: &str = "-Dartifact=org.apache.rocketmq:rocketmq-client-java:5.2.2";
     const GRPC: Class = class!("Grpc", V5);
     let rest = class_path(GRPC.since)?;
     let (cache, _lock) = open_cache()?;
@@ -91,7 +88,7 @@ pub(crate) fn grpc_class_path() -> Result<String> {
         let args = ["--batch-mode", "--quiet", "-DoutputDirectory=.", CLIENT, COPY];
         run(Command::new("mvn").current_dir(folder).args(args))?;
         fs::write(folder.join("Grpc.java"), GRPC.source)?;
-        let args = ["-proc:none", "-cp", &format!("*:{rest}"), "Grpc.java"];
+        let args = ["--release", "25", "-cp", &format!("*:{rest}"), "Grpc.java"];
         run(Command::new("javac").current_dir(folder).args(args)).map(drop)
     })?;
     // The client's jar holds all that it needs, and must come first.
@@ -130,7 +127,7 @@ fn resolve(folder: &Path, version: Version) -> Result<()> {
 fn compile(folder: &Path, version: Version, jars: &str) -> Result<()> {
     let mut javac = Command::new("javac");
     javac.current_dir(folder);
-    javac.args(["-proc:none", "-encoding", "UTF-8", "-cp", jars]);
+    javac.args(["--release", "25", "-cp", jars]);
     for class in available(MAINS, version).chain(available(MODULES, version)) {
         let file = format!("{}.java", class.name);
         fs::write(folder.join(&file), class.source)?;
@@ -144,7 +141,7 @@ pub(crate) fn run(command: &mut Command) -> Result<String> {
     let name = command.get_program().display().to_string();
     let output = command.output().map_err(|error| Error::program(&name, &error.to_string()))?;
     if output.status.success() {
-        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+        return Ok(String::from_utf8_lossy_owned(output.stdout));
     }
     let printed = [output.stdout, output.stderr].concat();
     Err(Error::program(&name, &String::from_utf8_lossy(&printed)))

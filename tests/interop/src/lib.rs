@@ -1,6 +1,6 @@
 //! Runs Apache RocketMQ's own servers and Java client on loopback, for tests.
 //!
-//! It needs a Unix system with JDK 17 and Maven on the `PATH`. A server that cannot be fetched or
+//! It needs a Unix system with JDK 25 and Maven on the `PATH`. A server that cannot be fetched or
 //! started is an error.
 //!
 //! ```no_run

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use crate::{Error, Result, jvm::Process};
 
 /// Long enough to read millions of messages on a busy machine.
-const CALL_TIMEOUT: Duration = Duration::from_secs(600);
+const CALL_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// A JVM that runs Apache's client. Calls from several threads run side by side.
 #[derive(Debug)]

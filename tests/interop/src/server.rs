@@ -70,7 +70,7 @@ impl Server {
     /// What it has printed since its last start.
     pub fn log(&self) -> Result<String> {
         let bytes = fs::read(self.recipe.home.join(LOG_FILE))?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(String::from_utf8_lossy_owned(bytes))
     }
 
     /// Ends it with SIGKILL, and waits until it is gone.

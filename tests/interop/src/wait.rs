@@ -6,7 +6,7 @@ use std::{
 use crate::{Error, Result};
 
 /// How long a server may take to start or change. A busy machine needs much of it.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
 
 /// Polls `done` until it is true or fails.
 pub(crate) fn until(

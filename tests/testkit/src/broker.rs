@@ -93,7 +93,7 @@ impl Broker {
         let mut found = None;
         let what = format!("a producer of the group {group} at {:?}", self.server);
         // A producer with no transactions registers beside its group.
-        let is_of_group = |name: &str| name.strip_suffix("|plain").unwrap_or(name) == group;
+        let is_of_group = |name: &str| name.trim_suffix("|plain") == group;
         let look = |state: &crate::state::State| {
             let registrations = state.brokers[self.index].registrations();
             found = registrations.iter().rfind(|known| is_of_group(&known.group)).cloned();

@@ -117,7 +117,7 @@ impl<'a> Envelope<'a> {
 
 /// The line from the start of its object, if it has one. Joined files keep their byte-order marks.
 pub(crate) fn object(line: &[u8]) -> Option<&[u8]> {
-    let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    let json = line.trim_prefix("\u{feff}".as_bytes());
     json.trim_ascii_start().starts_with(b"{").then_some(json)
 }
 

@@ -81,7 +81,7 @@ impl Text {
             Pem::Text(text) => text.clone(),
         };
         // Some editors put a byte-order mark before the first line.
-        let pem = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec();
+        let pem = text.trim_prefix("\u{feff}".as_bytes()).to_vec();
         Ok(Self { label, pem })
     }
 

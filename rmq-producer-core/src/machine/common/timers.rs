@@ -111,8 +111,7 @@ impl<K: Copy + Ord + Hash> Timers<K> {
     /// Neither an entry that is due later, nor gaps behind one that stays, may block the queue.
     #[cold]
     fn clear_way(&mut self, is_in_the_way: impl Fn(&Option<(Instant, K)>) -> bool) {
-        while self.queue.back().is_some_and(&is_in_the_way) {
-            let last = self.queue.pop_back().flatten();
+        while let Some(last) = self.queue.pop_back_if(|last| is_in_the_way(last)) {
             self.gaps -= usize::from(last.is_none());
             self.set_aside(last);
         }
@@ -127,8 +126,7 @@ impl<K: Copy + Ord + Hash> Timers<K> {
     fn take(&mut self, index: usize) -> Option<(Instant, K)> {
         let entry = self.queue[index].take();
         self.gaps += 1;
-        while self.queue.front().is_some_and(Option::is_none) {
-            self.queue.pop_front();
+        while self.queue.pop_front_if(|first| first.is_none()).is_some() {
             (self.front, self.gaps) = (self.front.wrapping_add(1), self.gaps - 1);
         }
         entry

@@ -44,8 +44,7 @@ impl Flushes {
 
     #[inline]
     pub(super) fn pop_done(&mut self) -> Option<Call> {
-        self.waiting.front().filter(|flush| flush.open == 0)?;
-        self.waiting.pop_front().map(|flush| flush.call)
+        self.waiting.pop_front_if(|flush| flush.open == 0).map(|flush| flush.call)
     }
 }
 

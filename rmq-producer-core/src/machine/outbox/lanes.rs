@@ -89,10 +89,7 @@ impl Lane {
 
     #[inline]
     pub(crate) fn in_flight_at(&self, broker: BrokerId) -> InFlight {
-        self.in_flight
-            .iter()
-            .find(|(id, _)| *id == broker)
-            .map_or_else(InFlight::default, |it| it.1)
+        self.in_flight.iter().find(|(id, _)| *id == broker).map_or_default(|it| it.1)
     }
 
     pub(super) fn is_ordered(&self) -> bool {

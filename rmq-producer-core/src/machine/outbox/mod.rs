@@ -535,7 +535,7 @@ impl<T> Outbox<T> {
             .min_by_key(|(key, it)| (Reverse(pending(key).attempts_used()), it.longest));
         let deadline = group.iter().map(|(key, _)| pending(key).deadline).min().unwrap_or(cx.now);
         let most = deadline.saturating_duration_since(cx.now) * 2 / 3;
-        let Pause { shortest, longest } = first.map(|(_, pause)| *pause).unwrap_or_default();
+        let Pause { shortest, longest } = first.map_or_default(|(_, pause)| *pause);
         Pause { shortest: shortest.min(most), longest: longest.min(most) }
     }
 

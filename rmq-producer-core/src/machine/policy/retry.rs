@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn attempts_span_the_timeout() {
         assert_eq!(schedule(3, Duration::from_secs(3)), [100, 2033]);
-        assert_eq!(schedule(3, Duration::from_secs(60)), [100, 40_033]);
+        assert_eq!(schedule(3, Duration::from_mins(1)), [100, 40_033]);
         assert_eq!(schedule(2, Duration::from_secs(3)), [2000]);
         let last = schedule(255, Duration::from_secs(3)).pop().unwrap();
         assert!((2250..3000).contains(&last), "{last}");

@@ -1,5 +1,6 @@
 //! Every failure that Apache's 4.5.2, 4.9.7 and 5.x servers answer with, in their own words.
 
+use std::assert_matches;
 use std::io;
 use std::sync::Arc;
 
@@ -219,9 +220,9 @@ fn the_error_names_what_happened() {
         let (verdict, address) = (Verdict::of(operation, &failure), "a:1".parse().unwrap());
         verdict.error(Attempt { broker: None, address, queue_id: None, failure })
     };
-    assert!(matches!(error(Send, 11, ""), Error::NotDurable(_)));
-    assert!(matches!(error(End, 11, ""), Error::Failed(_)));
-    assert!(matches!(error(Lookup, 1, "check signature failed."), Error::Authentication(_)));
+    assert_matches!(error(Send, 11, ""), Error::NotDurable(_));
+    assert_matches!(error(End, 11, ""), Error::Failed(_));
+    assert_matches!(error(Lookup, 1, "check signature failed."), Error::Authentication(_));
     for operation in [Send, Batch] {
         assert_eq!(
             error(operation, 13, MISMATCH).to_string(),

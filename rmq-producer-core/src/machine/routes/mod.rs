@@ -35,7 +35,7 @@ const LONGEST_SHARE: Duration = Duration::from_secs(1);
 /// After a round in which no name server answered.
 const RETRY: Backoff = Backoff::millis(50, 500);
 /// A topic that has not been used for this long is forgotten, and no longer refreshed.
-const FORGET_AFTER: Duration = Duration::from_secs(300);
+const FORGET_AFTER: Duration = Duration::from_mins(5);
 
 /// In the proxy's refusal to look up the default topic.
 const NO_DEFAULT_TOPIC: &str = " has no permission to access Topic:TBW102 ";

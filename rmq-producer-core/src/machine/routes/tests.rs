@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use super::*;
 
 struct Fixture {
@@ -92,7 +94,7 @@ fn a_topic_that_had_brokers_borrows_no_others() {
 fn a_missing_topic_is_not_asked_for_again_at_once() {
     let mut it = Fixture::new();
     (0..4).for_each(|_| drop(it.answer(&[])));
-    assert!(matches!(it.routes[it.topic].refusal(None), Some(Error::TopicNotFound { .. })));
+    assert_matches!(it.routes[it.topic].refusal(None), Some(Error::TopicNotFound { .. }));
     let ended_at = it.cx.now;
     it.routes.want(&mut it.cx, it.topic);
     it.answer(&[]);

@@ -80,7 +80,7 @@ impl<T> Settlement<'_, T> {
                 self.tracer.settled(&pending.prepared, 0);
                 continue;
             }
-            let receipts = ack.map(|ack| receipts(&pending, index, ack)).unwrap_or_default();
+            let receipts = ack.map_or_default(|ack| receipts(&pending, index, ack));
             if pending.prepared.style == SendStyle::Transaction {
                 note_half(self.transactions, self.cx, sending, &pending, &receipts);
                 self.transactions.half_settled(&pending.ids[0]);
@@ -92,7 +92,7 @@ impl<T> Settlement<'_, T> {
     }
 
     pub(crate) fn fail(&mut self, pending: Box<Pending<T>>, cause: Error) {
-        let receipts = pending.history.as_ref().map(|it| it.receipts.clone()).unwrap_or_default();
+        let receipts = pending.history.as_ref().map_or_default(|it| it.receipts.clone());
         self.trace(&pending, &receipts, false);
         self.reporter.failed((self.cx, self.stats), pending, cause);
     }

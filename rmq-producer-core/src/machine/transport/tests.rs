@@ -1,3 +1,5 @@
+use std::assert_matches;
+
 use super::*;
 
 const HEARTBEAT: (RequestCode, &str) = (RequestCode::HEARTBEAT, "");
@@ -6,7 +8,7 @@ fn connected() -> (Context, Transport<&'static str>, ConnectionId) {
     let mut cx = Context::for_test(|config| config);
     let mut transport = Transport::new(&cx.settings);
     let id = transport.name_server(&mut cx, &Address::new("127.0.0.1", 1));
-    assert!(matches!(transport.poll_io(), Some(Io::Connect { .. })));
+    assert_matches!(transport.poll_io(), Some(Io::Connect { .. }));
     assert!(transport.handle_connected(&mut cx, id));
     (cx, transport, id)
 }

@@ -34,6 +34,6 @@ final class Script {
     }
 
     long dueNanos(long index) {
-        return step(steps.size() - 1).dueNanos() * (index / steps.size()) + step(index).dueNanos();
+        return steps.getLast().dueNanos() * (index / steps.size()) + step(index).dueNanos();
     }
 }

@@ -5,6 +5,10 @@
   <artifactId>java-peer</artifactId>
   <version>0</version>
 
+  <prerequisites>
+    <maven>3.10.0</maven>
+  </prerequisites>
+
   <dependencies>
     <dependency>
       <groupId>org.apache.rocketmq</groupId>

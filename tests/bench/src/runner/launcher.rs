@@ -26,7 +26,7 @@ use super::{
 use crate::contract::{Outcome, Script, Workload};
 
 /// How long a contender may take to start and to drain.
-const GRACE: Duration = Duration::from_secs(60);
+const GRACE: Duration = Duration::from_mins(1);
 /// Java warms up until its JIT is quiet, for at most this many times a new JVM's least warm-up.
 const MAX_WARM_UPS: f64 = 3.0;
 /// Gives Java and the Rust peer binary headers.

@@ -71,7 +71,7 @@ impl Session {
                 let run = self.take_turn(&stage, cell.entrant, &workload, &mut server);
                 let progress = match &run {
                     Ok(run) => [Metric::Rate, Metric::Cpu]
-                        .map(|it| it.of(run).map_or_else(String::new, figure))
+                        .map(|it| it.of(run).map_or_default(figure))
                         .join(" · "),
                     Err(error) => format!("{error:#}"),
                 };

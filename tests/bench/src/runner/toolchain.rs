@@ -27,10 +27,13 @@ fn execute(command: &mut Command) -> Result<()> {
 pub(super) fn java(cache: &Path, scratch: &Path) -> Result<Vec<OsString>> {
     let (classes, class_path) = (cache.join("java"), java_class_path(cache)?);
     execute(
-        Command::new("javac").args(["-proc:none", "-cp", &class_path, "-d"]).arg(&classes).args(
-            ["Peer", "Turn", "Script", "Meter"]
-                .map(|name| source(&format!("peers/java/{name}.java"))),
-        ),
+        Command::new("javac")
+            .args(["--release", "25", "-cp", &class_path, "-d"])
+            .arg(&classes)
+            .args(
+                ["Peer", "Turn", "Script", "Meter"]
+                    .map(|name| source(&format!("peers/java/{name}.java"))),
+            ),
     )?;
     let words = [
         "java",
@@ -58,7 +61,7 @@ fn java_class_path(cache: &Path) -> Result<String> {
                 .args(["--batch-mode", "--quiet"])
                 .arg(format!("-Drocketmq.version={JAVA_CLIENT}"))
                 .arg(format!("-Dmdep.outputFile={}", file.display()))
-                .arg("org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath"),
+                .arg("org.apache.maven.plugins:maven-dependency-plugin:3.11.0:build-classpath"),
         )?;
     }
     Ok(fs::read_to_string(file)?)

@@ -55,7 +55,7 @@ fn an_outage_within_the_timeout_fails_nothing(runtime: Runtime) {
 
 fn an_outage_of_30_s(runtime: Runtime) {
     let (_machine, cluster) = (share_machine(), two_brokers());
-    let producer = connect(runtime, defaults(&cluster).timeout(Duration::from_secs(60)));
+    let producer = connect(runtime, defaults(&cluster).timeout(Duration::from_mins(1)));
     let began = Instant::now();
     let deliveries = fill_during_outage(&cluster, &producer, 1024);
     thread::sleep(Duration::from_secs(30).saturating_sub(began.elapsed()));

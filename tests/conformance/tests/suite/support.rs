@@ -15,7 +15,7 @@ pub(crate) const SEND: RequestCode = RequestCode::SEND;
 pub(crate) const GET_ROUTE: RequestCode = RequestCode::GET_ROUTE;
 
 /// How long something that must happen is waited for.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_mins(1);
 /// A timeout that a test waits out.
 pub(crate) const BRIEF: Duration = Duration::from_millis(200);
 /// An interval that passes many times in a test.

@@ -18,7 +18,7 @@ on_every_runtime!(
     an_old_broker_never_gets_a_request,
 );
 
-const HOUR: Duration = Duration::from_secs(3600);
+const HOUR: Duration = Duration::from_hours(1);
 
 fn each_kind_of_delay_reaches_the_broker(runtime: Runtime) {
     let (cluster, producer) = start(runtime);

@@ -14,7 +14,7 @@ on_every_runtime!(
     a_bad_setting_is_named,
 );
 
-const MINUTE: Duration = Duration::from_secs(60);
+const MINUTE: Duration = Duration::from_mins(1);
 
 #[track_caller]
 fn fault<T: std::fmt::Debug>(result: Result<T, SendError>) -> Invalid {

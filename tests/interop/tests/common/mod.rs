@@ -11,7 +11,7 @@ use rmq_conformance::{Address, Config, Runtime};
 pub(crate) use tap::{Fate, Tap};
 
 /// How long anything may take. Only a failing test waits that long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_mins(2);
 
 /// Runs `test` for every runtime side by side, so that they wait together.
 pub(crate) fn side_by_side(name: &str, test: impl Fn(Runtime) + Sync) {

@@ -160,7 +160,7 @@ fn overload(cluster: &Cluster, ours: &[Client], links: &[&Relay]) -> Vec<Check> 
 
 /// The links refuse connections, so the moment of the brokers' return is known exactly.
 fn outage(cluster: &Cluster, ours: &[Client], links: &[&Relay]) -> Vec<Check> {
-    let (away, timeout) = (Duration::from_secs(30), Duration::from_secs(60));
+    let (away, timeout) = (Duration::from_secs(30), Duration::from_mins(1));
     let producers: Vec<_> = ours.iter().map(|client| (client, client.producer())).collect();
     links.iter().for_each(|link| link.stop());
     let began = Instant::now();

@@ -1,5 +1,6 @@
 //! ACL 1.0 on 4.x, and 2.0 on 5.x.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use rmq_conformance::{Config, Credentials, Error, Format, Producer, SendError, Trace};
@@ -65,12 +66,12 @@ fn the_proxy_refuses_at_once(case: &Case) {
     let signed = strangers.clone().map(|stranger| proxy_config(case).credentials(stranger));
     for config in signed.into_iter().chain([proxy_config(case)]) {
         let connected = case.runtime.connect(config);
-        assert!(matches!(connected, Err(Error::Authentication(_))), "{connected:?}");
+        assert_matches!(connected, Err(Error::Authentication(_)));
     }
 
     let limited = case.connect(proxy_config(case).credentials(credentials(Account::LIMITED)));
     let cause = refusal(limited.send(case.message(0)));
-    assert!(matches!(cause, Error::Authentication(_)), "{cause}");
+    assert_matches!(cause, Error::Authentication(_));
 
     // With the route known, it is the send that is refused.
     let producer = case.connect(proxy_config(case).credentials(credentials(Account::PUBLISHER)));
@@ -129,7 +130,7 @@ fn assert_all_accepted(case: &Case, config: Config, token: Option<&str>) {
 fn assert_denied<T: std::fmt::Debug>(outcome: Result<T, SendError>) {
     let attempts = outcome.as_ref().err().map(|error| error.attempts().len());
     let cause = refusal(outcome);
-    assert!(matches!(cause, Error::Authentication(_)), "{cause}");
+    assert_matches!(cause, Error::Authentication(_));
     assert_eq!(attempts, Some(1));
 }
 

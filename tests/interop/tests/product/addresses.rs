@@ -1,5 +1,6 @@
 //! How servers are found and reached.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use rmq_conformance::{Address, Error};
@@ -72,7 +73,7 @@ fn a_zone_keeps_to_its_brokers(case: &Case) {
     assert!(sent.iter().all(|(_, receipt)| receipt.queue().broker() == "broker-b"));
 
     let cause = refusal(case.connect(case.config().zone("empty")).send(case.message(0)));
-    assert!(matches!(cause, Error::NoWritableQueue { .. }), "{cause}");
+    assert_matches!(cause, Error::NoWritableQueue { .. });
 }
 
 fn a_connect_error_names_the_rewritten_address(case: &Case) {

@@ -1,5 +1,7 @@
 //! Synchronous masters with no replica, which store each message and answer with code 11.
 
+use std::assert_matches;
+
 use rmq_conformance::{Error, ResponseCode, SendError, Stored, TransactionState};
 use rmq_interop::Version;
 
@@ -21,7 +23,7 @@ fn with_no_replica() {
 fn not_durable<T: std::fmt::Debug>(outcome: Result<T, SendError>) -> SendError {
     let error = outcome.unwrap_err();
     let code = Some(ResponseCode::SLAVE_NOT_AVAILABLE);
-    assert!(matches!(error.cause(), Error::NotDurable(at) if at.code() == code), "{error}");
+    assert_matches!(error.cause(), Error::NotDurable(at) if at.code() == code, "{error}");
     assert_eq!(error.stored(), Stored::Yes);
     error
 }

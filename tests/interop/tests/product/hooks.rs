@@ -1,5 +1,6 @@
 //! Interceptors, and trace records as Java decodes them.
 
+use std::assert_matches;
 use std::sync::mpsc::{self, Sender};
 
 use rmq_conformance::{Error, Interceptor, Message, Queue, SendReport, SendStyle, Trace, Veto};
@@ -42,7 +43,7 @@ fn an_interceptor_changes_vetoes_and_hears(case: &Case) {
     let report = || reports.recv_timeout(PATIENCE).unwrap();
 
     let cause = refusal(producer.send(case.message(0).tag("contraband")));
-    assert!(matches!(cause, Error::Vetoed { .. }), "{cause}");
+    assert_matches!(cause, Error::Vetoed { .. });
     assert_eq!(report(), (SendStyle::Send, None));
     let single = send_each(&producer, case.messages(1..2));
     assert_eq!(report(), (SendStyle::Send, Some(single[0].1.queue().clone())));

@@ -1,5 +1,6 @@
 //! What brokers refuse, and that a refusal means that nothing is stored.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use rmq_conformance::{Error, InvalidMessage, Message, ResponseCode, Stored};
@@ -24,14 +25,14 @@ fn sized(case: &Case, size: usize) -> Message {
 #[track_caller]
 fn assert_illegal(cause: Error) {
     let is_illegal = |code| code == Some(ResponseCode::MESSAGE_ILLEGAL);
-    assert!(matches!(&cause, Error::Failed(attempt) if is_illegal(attempt.code())), "{cause}");
+    assert_matches!(&cause, Error::Failed(attempt) if is_illegal(attempt.code()));
 }
 
 fn body_size(case: &Case) {
     case.create_topic();
     let producer = case.connect(case.config().compress(false));
     let cause = refusal(producer.send(sized(case, MAX_BODY + 1)));
-    assert!(matches!(cause, Error::Invalid(InvalidMessage::TooLarge { .. })), "{cause}");
+    assert_matches!(cause, Error::Invalid(InvalidMessage::TooLarge { .. }));
     let lenient = case.connect(case.config().compress(false).max_body_size(2 * MAX_BODY));
     assert_illegal(refusal(lenient.send(sized(case, MAX_BODY + 1))));
 
@@ -50,10 +51,10 @@ fn body_size(case: &Case) {
 fn batch_size(case: &Case) {
     let batch = || vec![sized(case, 1 << 20); 5];
     let cause = refusal(case.start().send_batch(batch()));
-    assert!(matches!(cause, Error::Invalid(InvalidMessage::TooLarge { .. })), "{cause}");
+    assert_matches!(cause, Error::Invalid(InvalidMessage::TooLarge { .. }));
     let lenient = case.connect(case.config().max_body_size(2 * MAX_BODY));
     let cause = refusal(lenient.send_batch(batch()));
-    assert!(matches!(cause, Error::Failed(_)), "{cause}");
+    assert_matches!(cause, Error::Failed(_));
     case.assert_holds(&[]);
 }
 
@@ -79,7 +80,7 @@ fn topic_length(case: &Case) {
     let case = Case { topic: format!("{:_<127}", case.topic), ..*case };
     let producer = case.start();
     let cause = refusal(producer.send(Message::new(format!("{}_", case.topic), "body")));
-    assert!(matches!(cause, Error::Invalid(InvalidMessage::Topic { .. })), "{cause}");
+    assert_matches!(cause, Error::Invalid(InvalidMessage::Topic { .. }));
     case.assert_holds(&case.send_every_way(&producer));
 }
 

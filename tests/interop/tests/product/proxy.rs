@@ -1,5 +1,6 @@
 //! The remoting port of the 5.x proxy, which stands in for name servers and brokers.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use rmq_conformance::{
@@ -64,7 +65,7 @@ fn ordering_keys(case: &Case) {
 
 #[track_caller]
 fn assert_code(cause: Error, code: ResponseCode) {
-    assert!(matches!(&cause, Error::Failed(attempt) if attempt.code() == Some(code)), "{cause}");
+    assert_matches!(&cause, Error::Failed(attempt) if attempt.code() == Some(code));
 }
 
 fn a_fifo_topic_needs_the_sharding_key(case: &Case) {

@@ -1,5 +1,6 @@
 //! Which queue a message goes to.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use rmq_conformance::{Error, Health, Producer, Queue, Runtime};
@@ -78,7 +79,7 @@ fn a_receipt_names_the_queue_that_a_priority_picks(case: &Case) {
 
     // The broker would take it out of its key's queue.
     let cause = refusal(producer.send(urgent(40).ordering_key("key")));
-    assert!(matches!(cause, Error::Invalid(_)), "{cause}");
+    assert_matches!(cause, Error::Invalid(_));
 }
 
 fn a_dead_broker_is_avoided_and_taken_back(case: &Case) {

@@ -1,6 +1,6 @@
 //! Request-reply with Apache's client on the other side.
 
-use std::{thread, time::Duration};
+use std::{assert_matches, thread, time::Duration};
 
 use rmq_conformance::{Error, Message, Producer, ReplyAddress, RequestError, Waiting};
 use rmq_interop::{JavaMessage, StoredMessage};
@@ -53,7 +53,7 @@ fn a_late_reply_leaves_nothing_behind(case: &Case) {
     send_each(&producer, case.messages(0..8));
     let error = producer.request(case.message(8).timeout(Duration::from_secs(5))).unwrap_err();
     let RequestError::NoReply { receipt, cause } = error else { panic!("{error}") };
-    assert!(matches!(*cause, Error::TimedOut(Waiting::Reply)), "{cause}");
+    assert_matches!(*cause, Error::TimedOut(Waiting::Reply));
 
     // The broker acknowledges a reply once the requester has.
     let request = case.read().into_iter().find(|copy| copy.id == *receipt.id()).unwrap();

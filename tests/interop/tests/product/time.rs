@@ -1,6 +1,7 @@
 //! Delay levels, timers and recall.
 
 use std::{
+    assert_matches,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -64,7 +65,7 @@ fn timers_are_refused(case: &Case) {
     let producer = case.start();
     for message in case.messages(0..4) {
         let cause = refusal(producer.send(by_timer(message)));
-        assert!(matches!(cause, Error::TimersUnsupported { .. }), "{cause}");
+        assert_matches!(cause, Error::TimersUnsupported { .. });
     }
     case.assert_holds(&[]);
 }
@@ -112,5 +113,5 @@ pub(crate) fn assert_recalls(case: &Case, producer: &Producer) {
     assert_delivered(&case.wait_for(1), &later);
 
     let too_late = producer.recall(later[0].1.recall_handle().unwrap());
-    assert!(matches!(too_late, Err(Error::Failed(_))), "{too_late:?}");
+    assert_matches!(too_late, Err(Error::Failed(_)));
 }

@@ -1,5 +1,6 @@
 //! Servers that refuse plain text.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use rmq_conformance::{
@@ -63,7 +64,7 @@ fn assert_sends(case: &Case, tls: Tls) {
 #[track_caller]
 fn connect_error(case: &Case, config: Config) -> String {
     let error = case.runtime.connect(config).unwrap_err();
-    assert!(matches!(error, Error::NoNameServer { .. }), "{error}");
+    assert_matches!(error, Error::NoNameServer { .. });
     error.to_string()
 }
 

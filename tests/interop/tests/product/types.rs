@@ -1,6 +1,7 @@
 //! RocketMQ 5's message types, directly and through the proxy, as Apache's gRPC client sees them.
 
 use std::{
+    assert_matches,
     collections::{BTreeMap, HashMap},
     sync::OnceLock,
     time::{Duration, Instant},
@@ -173,7 +174,7 @@ impl Typed<'_> {
         if self.path == Path::Proxy {
             let expected = InvalidMessage::WrongType { topic: Some(types[0]), message: types[1] };
             let cause = refusal(producer.send(message));
-            assert!(matches!(&cause, Error::Invalid(fault) if *fault == expected), "{cause}");
+            assert_matches!(&cause, Error::Invalid(fault) if *fault == expected);
         }
     }
 }

@@ -72,7 +72,7 @@ impl Content {
 
     /// Its keys.
     pub fn keys(&self) -> Vec<&str> {
-        self.property(properties::KEYS).map_or_else(Vec::new, |keys| keys.split(' ').collect())
+        self.property(properties::KEYS).map_or_default(|keys| keys.split(' ').collect())
     }
 
     /// The value of one property.

@@ -107,7 +107,7 @@ fn route<'a>(
     // Real name servers keep no order, so clients must sort.
     let masters: Vec<_> =
         masters.into_values().rev().filter(|it| it.queue_count(topic).is_some()).collect();
-    let fixed = fixed.map(|fixed| fixed.field(&masters)).unwrap_or_default();
+    let fixed = fixed.map_or_default(|fixed| fixed.field(&masters));
     let (brokers, queues): (Vec<_>, Vec<_>) = (masters.iter())
         .filter_map(|broker| Some((broker_data(broker, quote_keys), queue_data(broker, topic)?)))
         .unzip();

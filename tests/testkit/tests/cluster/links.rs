@@ -26,7 +26,7 @@ fn a_cut_closes_both_sides_and_loses_what_is_on_its_way() {
     let relay = Relay::start(broker.address());
     let mut client = Client::connect(relay.address());
     client.send(&one(""));
-    relay.set_delay(Duration::from_secs(3600));
+    relay.set_delay(Duration::from_hours(1));
     client.start(RequestCode::SEND, &one(""));
     relay.cut_connections();
     client.expect_close();

@@ -110,7 +110,7 @@ impl Caller {
             }
             Kind::Timed => {
                 // It never fires here: a new master fires some timers again, whatever clients do.
-                let outcome = self.producer.send(message(first).delay(Duration::from_secs(3600)));
+                let outcome = self.producer.send(message(first).delay(Duration::from_hours(1)));
                 (vec![Call::new(began, outcome.as_ref())], BETWEEN_SINGLES)
             }
             Kind::Transactional => return vec![self.transact(first)],
