@@ -1,17 +1,14 @@
 //! Body compression, in the formats that Java consumers read.
 
 use std::fmt;
-use std::io::{self, Read};
+use std::io::Read;
 use std::ops::RangeInclusive;
 
-use zlib_rs::{Deflate, DeflateFlush, Inflate, InflateFlush, Status};
-
 use crate::error::DecodeError;
+use crate::zlib;
 
 /// The most bytes that [`Codec::decompress`] inflates a body to.
 pub const MAX_INFLATED_SIZE: usize = 16 << 20;
-/// zlib's largest window, which is Java's.
-const WINDOW_BITS: u8 = 15;
 
 /// A compression format.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Deserialize)]
@@ -55,7 +52,7 @@ impl Codec {
         }
         let invalid = |error| DecodeError::invalid("compressed body", error);
         let decoder: Box<dyn Read> = match self {
-            Self::Zlib => Box::new(ZlibDecoder(Inflate::new(true, WINDOW_BITS), body)),
+            Self::Zlib => Box::new(zlib::Decoder::new(body)),
             #[cfg(feature = "lz4")]
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
             #[cfg(feature = "zstd")]
@@ -73,28 +70,11 @@ impl Codec {
     }
 }
 
-/// Inflates a whole zlib stream.
-struct ZlibDecoder<'a>(Inflate, &'a [u8]);
-
-impl Read for ZlibDecoder<'_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let Self(zlib, body) = self;
-        let (rest, before) = (&body[zlib.total_in() as usize..], zlib.total_out());
-        let status = zlib
-            .decompress(rest, out, InflateFlush::NoFlush)
-            .map_err(|error| io::Error::other(zlib.error_message().unwrap_or(error.as_str())))?;
-        match zlib.total_out() - before {
-            0 if status != Status::StreamEnd => Err(io::ErrorKind::UnexpectedEof.into()),
-            len => Ok(len as usize),
-        }
-    }
-}
-
 /// Compresses bodies one after another. Setting one up costs more than a small body, so keep it.
 pub struct Compressor(Engine);
 
 enum Engine {
-    Zlib(Box<Deflate>),
+    Zlib(Box<zlib::Encoder>),
     #[cfg(feature = "lz4")]
     Lz4,
     #[cfg(feature = "zstd")]
@@ -106,7 +86,7 @@ impl Compressor {
     pub fn new(codec: Codec, level: u8) -> Self {
         let level = level.clamp(*codec.levels().start(), *codec.levels().end());
         Self(match codec {
-            Codec::Zlib => Engine::Zlib(Deflate::new(level.into(), true, WINDOW_BITS).into()),
+            Codec::Zlib => Engine::Zlib(zlib::Encoder::new(level).into()),
             #[cfg(feature = "lz4")]
             Codec::Lz4 => Engine::Lz4,
             #[cfg(feature = "zstd")]
@@ -135,24 +115,18 @@ impl Compressor {
         if is_noise(body) {
             return None;
         }
-        let mut out = Vec::with_capacity(body.len());
-        match &mut self.0 {
-            Engine::Zlib(zlib) => {
-                zlib.reset();
-                out.resize(body.len(), 0);
-                let status = zlib.compress(body, &mut out, DeflateFlush::Finish).ok()?;
-                (status == Status::StreamEnd).then_some(())?;
-                out.truncate(zlib.total_out() as usize);
-            }
+        let mut out = match &mut self.0 {
+            Engine::Zlib(zlib) => zlib.compress(body)?,
             #[cfg(feature = "lz4")]
             Engine::Lz4 => {
-                let mut encoder = lz4_flex::frame::FrameEncoder::new(&mut out);
+                let mut encoder =
+                    lz4_flex::frame::FrameEncoder::new(Vec::with_capacity(body.len()));
                 std::io::Write::write_all(&mut encoder, body).ok()?;
-                encoder.finish().ok()?;
+                encoder.finish().ok()?
             }
             #[cfg(feature = "zstd")]
-            Engine::Zstd(zstd) => drop(zstd.compress_to_buffer(body, &mut out).ok()?),
-        }
+            Engine::Zstd(zstd) => zstd.compress(body).ok()?,
+        };
         if out.len() > body.len() - body.len().div_ceil(8) {
             return None;
         }
@@ -284,6 +258,16 @@ mod tests {
         *compressed.last_mut().unwrap() ^= 1;
         let error = Codec::Zlib.decompress(&compressed).unwrap_err().to_string();
         assert!(error.contains("incorrect data check"), "{error}");
+    }
+
+    #[test]
+    fn one_compressor_takes_bodies_of_every_size() {
+        let mut compressor = Compressor::new(Codec::Zlib, 2);
+        for len in [1 << 20, 1000, 57_000, 58_000, 300_000, 4096] {
+            let body: Vec<_> = noise(len, len).iter().map(|byte| byte % 16).collect();
+            let compressed = compressor.compress(&body).unwrap();
+            assert!(Codec::Zlib.decompress(&compressed).unwrap() == body, "{len} bytes");
+        }
     }
 
     #[test]

@@ -38,6 +38,7 @@ mod id;
 mod reader;
 mod stored;
 mod sys_flag;
+mod zlib;
 
 pub use address::{Address, AddressError};
 pub use code::{RequestCode, ResponseCode, Version};
