@@ -154,6 +154,8 @@ fn is_noise(body: &[u8]) -> bool {
 fn has_common_bytes(body: &[u8]) -> bool {
     // One pair of random bytes in 256 is equal.
     let in_noise = |samples: usize| (samples * SAMPLE_LEN).pow(2) / 2 / 256;
+    // Noise gives that within 2%. An eighth more is still 7.8 bits a byte.
+    let margin = in_noise(SAMPLES) / 8;
     let mut counts = [0; 256];
     let mut equal_pairs = 0;
     for (index, part) in body.chunks_exact(body.len() / SAMPLES).take(SAMPLES).enumerate() {
@@ -163,13 +165,12 @@ fn has_common_bytes(body: &[u8]) -> bool {
             equal_pairs += counts[usize::from(byte)];
             counts[usize::from(byte)] += 1;
         }
-        // Text shows at once.
-        if equal_pairs > 3 * in_noise(index + 1) + 16 {
+        // Text shows within a few samples.
+        if equal_pairs > 2 * in_noise(index + 1) + margin {
             return true;
         }
     }
-    // Noise gives that within 2%. An eighth more is still 7.8 bits a byte.
-    equal_pairs > in_noise(SAMPLES) + in_noise(SAMPLES) / 8
+    equal_pairs > in_noise(SAMPLES) + margin
 }
 
 /// Whether a word occurs twice.
@@ -215,6 +216,15 @@ mod tests {
     fn noise_is_found_without_compressing() {
         for (len, seed) in SIZES.into_iter().flat_map(|len| (0..20).map(move |seed| (len, seed))) {
             assert!(is_noise(&noise(seed, len)), "{len} bytes, seed {seed}");
+        }
+    }
+
+    #[test]
+    fn noise_behind_a_plain_header_is_noise() {
+        for (len, zeros) in SIZES.into_iter().flat_map(|len| (0..=16).map(move |it| (len, it))) {
+            let mut body = noise(zeros, len);
+            body[..zeros].fill(0);
+            assert!(!has_common_bytes(&body), "{len} bytes, {zeros} zeros");
         }
     }
 

@@ -59,7 +59,9 @@ impl Read for Decoder<'_> {
             .decompress(rest, out, InflateFlush::NoFlush)
             .map_err(|error| io::Error::other(stream.error_message().unwrap_or(error.as_str())))?;
         match stream.total_out() - before {
-            0 if status != Status::StreamEnd => Err(io::ErrorKind::UnexpectedEof.into()),
+            0 if status != Status::StreamEnd && !out.is_empty() => {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            }
             len => Ok(len as usize),
         }
     }
